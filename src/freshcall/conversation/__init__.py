@@ -1,0 +1,1 @@
+"""Conversations that keep the provider's prompt cache warm."""

@@ -1,0 +1,151 @@
+"""Where a conversation stands, worked out from its log. No I/O.
+
+A *task* opens with a user's message, or a notice that the application wanted the model to see, and ends
+with a reply that calls no tool. Within it, requests and replies alternate, and every call of a reply is
+answered, in order, before anything else is added. Replaying the log gives the same state as living it,
+which is all there is to resuming after a crash.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+from freshcall.conversation.entries import (
+    Answered,
+    Asked,
+    Call,
+    Ended,
+    Entry,
+    Noticed,
+    Purpose,
+    Reply,
+    Said,
+    Setup,
+    Started,
+    Summarized,
+    text_of,
+)
+
+MAX_UNFINISHED = 20
+
+
+class History:
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        """Those since the last compaction, and those that it kept."""
+        self.summary: str | None = None
+        self.setup: str | None = None
+        self.withdrawn: set[str] = set()
+        """Tools that the model was once offered and is offered no longer."""
+        self._offered: set[str] = set()
+        self.edition = 0
+        """Goes up whenever what was already sent has to change."""
+        self.changed_before = 0
+        """The entries before this index date from an earlier edition."""
+
+        self.task = 0
+        self.is_open = False
+        self.task_starts: dict[int, int] = {}
+        self.unfinished: dict[int, list[str]] = {}
+        """The user's words in tasks that were left unfinished."""
+        self.steps = 0
+        """Replies since the user last spoke."""
+        self.at_boundary = False
+        """A task has opened, and the model has not been asked about it yet."""
+
+        self.awaiting: Purpose | None = None
+        self.last_reply: Reply | None = None
+        self.unanswered: deque[Call] = deque()
+        self.calls_answered = 0
+        self.call_started = False
+        self.unsettled: dict[str, tuple[int, Call]] = {}
+        """Writes that wait for approval or have an unknown outcome, with their tasks, by operation ID."""
+
+        self.time_shown_at: float | None = None
+        self.unshown_context: dict[str, str] = {}
+        self.first_prompt: int | None = None
+        self.growth = 0
+        """By how many tokens the prompt has grown since the last compaction."""
+        self.summary_attempts = 0
+
+    def apply(self, entry: Entry) -> None:
+        if isinstance(entry, Said | Noticed) and not self.is_open:
+            self.task += 1
+            self.task_starts[self.task] = len(self.entries)
+            self.is_open, self.at_boundary, self.steps, self.summary_attempts = True, True, 0, 0
+        self.entries.append(entry)
+        match entry:
+            case Setup():
+                self._offered.update(entry.tools)
+                self.setup, self.withdrawn = entry.digest, self._offered.difference(entry.tools)
+                self._new_edition()
+            case Said():
+                self.steps, self.time_shown_at, self.awaiting = 0, None, None
+                self.unshown_context |= entry.context
+            case Noticed():
+                self.time_shown_at, self.unshown_context = entry.at, {}
+            case Asked():
+                self.awaiting = entry.purpose
+                self.summary_attempts += entry.purpose == "summary"
+                self.at_boundary &= entry.purpose == "summary"
+            case Reply():
+                self._replied(entry)
+            case Started():
+                self.call_started = True
+            case Answered():
+                self._answered(entry)
+            case Ended():
+                self._ended(entry)
+            case Summarized():
+                self._summarized(entry)
+
+    def _replied(self, reply: Reply) -> None:
+        self.awaiting, self.last_reply = None, reply
+        self.unanswered.extend(reply.calls)
+        self.steps += 1
+        if self.first_prompt is None:
+            self.first_prompt = reply.prompt_tokens
+        self.growth = reply.prompt_tokens - self.first_prompt
+
+    def _answered(self, answer: Answered) -> None:
+        call = self.unanswered.popleft()
+        self.calls_answered += 1
+        self.call_started = False
+        if answer.operation_id and answer.unsettled:
+            self.unsettled[answer.operation_id] = (self.task, call)
+            _trim(self.unsettled)
+        elif answer.operation_id:
+            self.unsettled.pop(answer.operation_id, None)
+
+    def _ended(self, end: Ended) -> None:
+        if end.task == self.task:
+            self.is_open, self.at_boundary, self.awaiting = False, False, None
+        if end.outcome != "unfinished":
+            self.unfinished.pop(end.task, None)
+        elif end.task in self.task_starts:
+            start, stop = self.task_starts[end.task], self.task_starts.get(end.task + 1)
+            said = [text_of(entry.content) for entry in self.entries[start:stop] if isinstance(entry, Said)]
+            self.unfinished[end.task] = said
+            _trim(self.unfinished)
+
+    def _summarized(self, summarized: Summarized) -> None:
+        self.awaiting, self.at_boundary = None, False
+        if summarized.summary is None:
+            if self.first_prompt is not None:  # try again later, not with every task
+                self.first_prompt += self.growth // 5
+            return
+        cut = self.task_starts[summarized.keep_from]
+        self.entries = self.entries[cut:]
+        self.task_starts = {task: start - cut for task, start in self.task_starts.items() if start >= cut}
+        self.summary, self.first_prompt, self.growth = summarized.summary, None, 0
+        self._new_edition()
+
+    def _new_edition(self) -> None:
+        self.edition += 1
+        self.changed_before = len(self.entries)
+
+
+def _trim(oldest_first: dict[Any, Any]) -> None:
+    while len(oldest_first) > MAX_UNFINISHED:
+        del oldest_first[next(iter(oldest_first))]
