@@ -21,6 +21,10 @@ class StoreDown(FreshcallError):
     """A store failed or was too slow. What it was asked to do may or may not have happened."""
 
 
+class WrongStore(StoreDown, ConfigError):
+    """This process must not use the store: an error at start, and like an outage after that."""
+
+
 class TimedOut(FreshcallError, TimeoutError):
     """A tool did not answer within its timeout."""
 

@@ -1,0 +1,3 @@
+from freshcall.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `freshcall` command: one small module a command."""

@@ -1,0 +1,34 @@
+"""From a command's options to its gateway. No Typer here, so that `call` can start without it."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from freshcall.core.errors import ConfigError
+from freshcall.core.plain import plain
+from freshcall.core.policy_fields import imported
+from freshcall.gateway.config import Config, load_config, parse_config
+from freshcall.gateway.facade import Gateway
+
+
+def open_config(path: Path | None, name: str | None = None) -> Config:
+    if name and not path:
+        return parse_config({"name": name})
+    return load_config(path or os.environ.get("FRESHCALL_CONFIG") or "freshcall.toml")
+
+
+def open_gateway(path: Path | None, app: str | None = None, name: str | None = None) -> Gateway:
+    if app is None:
+        return Gateway.from_config(open_config(path, name))
+    sys.path.insert(0, os.getcwd())
+    if not isinstance(gateway := imported(app), Gateway):
+        raise ConfigError(f"--app: {app!r} is not a Gateway; write module:variable")
+    return gateway
+
+
+def print_json(value: Any) -> None:
+    sys.stdout.flush()
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(plain(value))) + b"\n")

@@ -1,0 +1,27 @@
+"""What a running tool learns from the tools that it calls."""
+
+import math
+from contextvars import ContextVar
+
+from freshcall.core.caller import Sharing
+
+
+class Frame:
+    """A read that calls other reads inherits their tags, earliest expiry and narrowest sharing."""
+
+    def __init__(self, owner: object, parent: "Frame | None", gate: object) -> None:
+        self.owner = owner
+        """The store link. Marks mean nothing under another one."""
+        self.gates: frozenset[object] = frozenset({gate}) | (parent.gates if parent else frozenset())
+        self.is_open = True
+        """False once the tool has returned; a task that it left behind is on its own."""
+        self.marks: set[int] = set()
+        self.expires_at = math.inf
+        self.sharing = Sharing("public", frozenset())
+        self.sensitive = False
+        self.uses: dict[str, str] = {}
+        self.obstacle: str | None = None
+        """Why the result may not be stored."""
+
+
+FRAME: ContextVar[Frame | None] = ContextVar("freshcall.frame", default=None)

@@ -1,0 +1,180 @@
+"""Whether a write's grounds hold: its receipts, and its `require`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from freshcall.core.errors import ConfigError, Refused, RequirementFailed, Unfaithful
+from freshcall.core.outcomes import RESULTS
+from freshcall.core.packing import pack
+from freshcall.core.parameters import Arguments
+from freshcall.core.policy import Binding
+from freshcall.core.policy_checks import bound_values, resolve_binding
+from freshcall.core.quantities import suggestion
+from freshcall.core.result import Result, Status
+from freshcall.engine import receipts
+from freshcall.engine.cache import Cache
+from freshcall.engine.call import Call, Options
+from freshcall.engine.ports import Changes, Row
+from freshcall.engine.receipts import Presented, Receipt, refusal
+from freshcall.engine.records import decode
+from freshcall.engine.steps import Flow
+from freshcall.engine.tool import ReadTool, Tool, WriteTool
+from freshcall.engine.view import Objection, held_marks
+
+Write = Call[WriteTool]
+Perform = Callable[[Write, Tool[Any], Arguments, Options], Flow[Result[Any]]]
+"""Calls another tool on behalf of a write's caller."""
+
+_LONGEST_STATE = 4000
+
+
+def related(
+    write: WriteTool, field: str, name: str, binding: Binding | None, tools: dict[str, Tool[Any]]
+) -> Any:
+    """The tool that a field of a write's policy names, and where its arguments come from."""
+    kind = WriteTool if field == "undo" else ReadTool
+    other = tools.get(name)
+    if not isinstance(other, kind):
+        names = [tool.name for tool in tools.values() if isinstance(tool, kind)]
+        what = "write" if kind is WriteTool else "read"
+        raise ConfigError(f"{write.name}: {field}: there is no {what} {name!r}; {suggestion(name, names)}")
+    takes = [name for name in other.parameters.names if name not in other.hidden | other.policy.ignore]
+    return other, resolve_binding(f"{write.name}: {field}", binding, name, takes, write.parameters)
+
+
+class Grounds:
+    def __init__(self, call: Write, cache: Cache, tools: dict[str, Tool[Any]], perform: Perform) -> None:
+        self._call, self._cache, self._link, self._perform = call, cache, cache.link, perform
+        self._reads: dict[str, tuple[ReadTool, Binding]] = {
+            name: related(call.tool, "receipt_from", name, binding, tools)
+            for name, binding in call.tool.policy.receipt_from.items()
+        }
+        self.presented: dict[str, Presented] = {}
+        self._current: dict[str, Any] = {}
+
+    def take(self, tokens: tuple[str, ...], rows: list[Row | None], operation_key: str) -> None:
+        """Match the rows of the call's receipts to the reads that it names, or refuse."""
+        call, self.presented = self._call, {}
+        for token, row in zip(tokens, rows, strict=True):
+            if row and (receipt := decode(row, Receipt)).read in self._reads:
+                self.presented[receipt.read] = Presented(token, row, receipt)
+        for name, (read, binding) in self._reads.items():
+            if name not in self.presented:
+                if None in rows:
+                    raise self._refusal("unknown", name, "a receipt is not one that was given to this user")
+                raise self._refusal("missing", name, f"it needs the receipt of a call to {name}")
+            receipt = self.presented[name].receipt
+            if receipt.holder != receipts.holder_of(read, call.caller):
+                del self.presented[name]
+                raise self._refusal(
+                    "unknown", name, "the receipt is from another session or other permissions"
+                )
+            if differing := self._differing_argument(read, binding, receipt):
+                del self.presented[name]
+                raise self._refusal("mismatched", name, f"the receipt is for another {differing}")
+            if receipt.spent_by not in (None, operation_key):
+                raise self._refusal("spent", name, "the receipt was already used for a write")
+
+    def check_age(self, since: float | None = None) -> None:
+        """`since` is when the reads were last repeated, if they were."""
+        ttl = self._call.tool.policy.receipt_ttl
+        for name, presented in self.presented.items():
+            if (age := self._link.clock.wall() - (since or presented.receipt.observed_at)) >= ttl:
+                raise self._refusal(
+                    "expired", name, f"the receipt has expired ({age:.0f} s old, good for {ttl:g} s)"
+                )
+
+    def check_stamps(self) -> Flow[None]:
+        if self.presented:
+            yield from self._link.catch_up()
+        for name, presented in self.presented.items():
+            receipt = presented.receipt
+            self._accept(name, (yield from self._link.check(receipt.epoch, receipt.clock, receipt.marks)))
+
+    def check_at(self, changes: Changes, own_hold: str) -> None:
+        """The check as of the commit that admitted the write, so that nothing can come between the two."""
+        view = replace(
+            self._link.view, held=held_marks(hold for hold in changes.holds if hold.id != own_hold)
+        )
+        for name, presented in self.presented.items():
+            receipt = presented.receipt
+            self._accept(name, view.objection(receipt.epoch, receipt.clock, receipt.marks))
+
+    def read_again(self, must_be_equal: bool) -> Flow[None]:
+        """Test `require`, and after an approval that the values are the ones approved, on new reads."""
+        call, condition = self._call, self._call.tool.policy.require
+        if not (condition or must_be_equal):
+            return
+        data = {}
+        for name, (read, _) in self._reads.items():
+            result = yield from self._read(name, fresh=True)
+            if result is None:
+                raise RequirementFailed(
+                    f"{call.tool.name} did not run: {name} could not be read to check the state. "
+                    "Tell the user; try again only if they ask."
+                )
+            gist = receipts.gist_hash(self._cache, replace(call, tool=read), result.value)  # type: ignore[arg-type]
+            if must_be_equal and (gist is None or gist != self.presented[name].receipt.gist):
+                raise self._refusal(
+                    "outdated", name, f"what {name} returns changed while it awaited approval"
+                )
+            data[name] = read.dialect.data(result.value)
+        if condition and not condition.holds(data, call.arguments):
+            raise RequirementFailed(
+                f"{call.tool.name} did not run: its requirement ({condition.text}) is not met, or the state is "
+                "not known. Tell the user; try again only if they ask."
+            )
+
+    def explain(self, refused: Refused) -> Flow[None]:
+        """Give a refusal the current state, so that a model can answer without another call."""
+        for name in self._reads:
+            if name not in self._current:
+                yield from self._read(name, fresh=False)
+        refused.current = self._current
+        states = [
+            f"\nCurrent result of {name}: {read.dialect.text(self._current[name])[:_LONGEST_STATE]}"
+            for name, (read, _) in self._reads.items()
+            if name in self._current and not read.policy.sensitive
+        ]
+        refused.args = (str(refused) + "".join(states),)
+
+    def _read(self, name: str, fresh: bool) -> Flow[Result[Any] | None]:
+        (read, binding), presented = self._reads[name], self.presented.get(name)
+        try:
+            arguments = (
+                presented.receipt.read_arguments() if presented else bound_values(binding, self._call.roots())
+            )
+            result = yield from self._perform(self._call, read, arguments, Options(fresh=fresh, mint=False))
+        except Exception:
+            return None
+        if result.outcome not in RESULTS or result.status is Status.STALE:
+            return None
+        self._current[name] = result.value
+        return result
+
+    def _differing_argument(self, read: ReadTool, binding: Binding, receipt: Receipt) -> str | None:
+        wanted = read.rounded(bound_values(binding, self._call.roots()))
+        try:
+            for name in binding:
+                default = read.parameters.implied.get(name)
+                had = receipt.arguments.get(name) or pack(default, canonical=True)
+                if had != pack(wanted.get(name, default), canonical=True):
+                    return name
+        except Unfaithful:
+            return "argument"
+        return None
+
+    def _accept(self, name: str, objection: Objection | None) -> None:
+        if objection is None:
+            return
+        self._current.clear()
+        because = {
+            "outdated": f"it has been changed by {objection.cause} since",
+            "held": f"it may be changing ({objection.cause} has not finished)",
+        }.get(objection.kind, "changes since then can no longer be ruled out")
+        raise self._refusal("outdated", name, f"the result of {name} is outdated: {because}")
+
+    def _refusal(self, cause: str, read: str, because: str) -> Refused:
+        return refusal(cause, self._call.tool.name, read, because)

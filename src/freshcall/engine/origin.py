@@ -1,0 +1,90 @@
+"""Running a tool's own function, and saying what came of it."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from freshcall.core.log import warn
+from freshcall.core.outcomes import RESULTS, Outcome
+from freshcall.core.parameters import Arguments
+from freshcall.engine.call import Call
+from freshcall.engine.frame import Frame
+from freshcall.engine.steps import Flow, Run, Signal
+from freshcall.engine.tool import Tool
+
+ASYNC_TIMEOUT = 300.0
+"""For async tools without a timeout. A `def` has none by default: it would have to leave its thread."""
+
+
+class Answer(Struct):
+    outcome: Outcome
+    value: Any = None
+    error: BaseException | None = None
+    straggler: Signal | None = None
+    """The function is still running on a thread. The signal's value will be (result, error)."""
+
+
+def timeout_of(tool: Tool[Any]) -> float | None:
+    return tool.policy.timeout or tool.upstream.timeout or (ASYNC_TIMEOUT if tool.is_async else None)
+
+
+def take_turn(call: Call[Any]) -> Flow[Callable[[], None]]:
+    """A place at the upstream. A tool that calls another uses its own, or they could wait for ever."""
+    if call.parent and call.tool.upstream in call.parent.gates:
+        return lambda: None
+    leave: Callable[[], None] = yield from call.tool.upstream.enter(call.caller.tenant, timeout_of(call.tool))
+    return leave
+
+
+def ask_origin(
+    call: Call[Any], arguments: Arguments, frame: Frame, leave: Callable[[], None]
+) -> Flow[Answer]:
+    """Never raises what the tool raised. Gives the place back once the function has really ended."""
+    tool = call.tool
+    function = tool.parameters.bound_to(tool.function, arguments)
+    run = Run(function, tool.is_async, call.caller, timeout_of(tool), frame)
+    value, error = None, None
+    try:
+        value = yield run
+    except GeneratorExit:
+        raise
+    except BaseException as raised:
+        error = raised
+    finally:
+        frame.is_open = False
+        if run.straggler:
+            run.straggler.listen(leave)
+        else:
+            leave()
+    if not run.began:
+        return Answer(Outcome.UNREACHABLE, error=error)
+    answer = judged(tool, value, error)
+    answer.straggler = run.straggler
+    if answer.outcome not in RESULTS:
+        tool.counts[f"origin_error:{answer.outcome}"] += 1
+    return answer
+
+
+def judged(tool: Tool[Any], value: Any, error: BaseException | None) -> Answer:
+    try:
+        outcome = _classified(tool, value, error)
+        outcome = outcome or (tool.dialect.outcome_of_error(error) if error else tool.dialect.outcome(value))
+    except Exception as fault:
+        warn("classify failed for %s with %s, so the call counts as failed.", tool.name, type(fault).__name__)
+        outcome = Outcome.FAILED
+    if error and outcome in RESULTS:  # an exception cannot be handed out as a result
+        outcome = Outcome.FAILED
+    return Answer(outcome, value, error)
+
+
+def _classified(tool: Tool[Any], value: Any, error: BaseException | None) -> Outcome | None:
+    classify = tool.policy.classify
+    if classify is None or not isinstance(error, Exception | None):
+        return None
+    if callable(classify):
+        verdict = classify(error or value)
+        return Outcome(verdict.replace("-", "_")) if verdict else None
+    text = str(error) if error else tool.dialect.text(value)
+    return next((outcome for outcome, pattern in classify.items() if re.search(pattern, text)), None)

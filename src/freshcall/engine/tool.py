@@ -1,0 +1,121 @@
+"""A tool as the engine runs it: a function, its parameters and its policy."""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar
+
+from msgspec.structs import asdict
+
+from freshcall.core.buckets import round_down
+from freshcall.core.caller import Caller, Sharing
+from freshcall.core.dialect import Dialect
+from freshcall.core.hashing import fingerprint
+from freshcall.core.limits import Limits
+from freshcall.core.packing import pack
+from freshcall.core.parameters import Arguments, Parameters
+from freshcall.core.policy import Policy, ReadPolicy, Undeclared, WritePolicy
+from freshcall.core.policy_checks import check_policy
+from freshcall.core.redaction import Redaction
+from freshcall.core.result import Source
+from freshcall.core.tags import Template
+from freshcall.core.versions import version_of
+from freshcall.engine.gate import Upstream
+
+P = TypeVar("P", bound=Policy, covariant=True)
+
+Counts = defaultdict[str, float]
+
+_NOT_IN_KEY = ("mode", "rollout", "verify", "cost")  # none of them changes a result
+
+
+class Tool(Generic[P]):
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        parameters: Parameters,
+        policy: P,
+        upstream: Upstream,
+        *,
+        version: str,
+        limits: Limits,
+        counts: Counts,
+        dialect: Dialect,
+        home: str = "",
+        description: str = "",
+        schema: Mapping[str, Any] | None = None,
+    ) -> None:
+        check_policy(policy, parameters)
+        self.name = name
+        self.function = function
+        self.is_async = is_async(function)
+        self.parameters = parameters
+        self.policy = policy
+        self.upstream = upstream
+        self.version = policy.version or version
+        self.counts = counts
+        self.dialect = dialect
+        self.home = home
+        """Tells apart tools that are alike in all else, such as those of two unrelated programs."""
+        self.description = description
+        self.schema = schema
+        """Of its arguments; None for a Python function, whose signature says it."""
+        self.permissions = policy.permissions
+        self.hidden = policy.inject | ({getattr(policy, "pass_id_as", None) or ""} - {""})
+        """Arguments that a model neither sees nor supplies."""
+        self.key_of = parameters.key_maker(self.hidden | policy.ignore, limits)
+        self.is_public = False
+
+    def source(self, caller: Caller) -> Source:
+        return Source(self.upstream.name, self.version, caller.data_version)
+
+
+class ReadTool(Tool[ReadPolicy]):
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        policy = self.policy
+        self.mode = policy.mode
+        self.sharing = Sharing(policy.share, policy.vary)
+        """Narrows for good once the tool is seen to call a narrower one."""
+        self.is_public = policy.share == "public"
+        self.redaction = (
+            Redaction(policy.redact, policy.keep) if policy.redact or policy.keep is not None else None
+        )
+        self.receipt_ttls: dict[str, float] = {}
+        """Of each write that rests on this read."""
+        self.is_plain = not (policy.refresh_ahead or policy.verify or policy.rollout < 1)
+        """Whether a hit is the whole job, with nothing to decide, mint or start besides."""
+        self.mismatches = 0.0
+        declared = {
+            field: _stable(value) for field, value in asdict(policy).items() if field not in _NOT_IN_KEY
+        }
+        described = [self.upstream.name, self.name, self.version, self.home, declared]
+        self.identity = fingerprint(pack(described, canonical=True))
+
+    def rounded(self, arguments: Arguments) -> Arguments:
+        buckets = self.policy.bucket
+        return arguments | {
+            name: round_down(arguments[name], buckets[name]) for name in buckets if name in arguments
+        }
+
+    def give_receipts(self, write: str, receipt_ttl: float) -> None:
+        self.receipt_ttls[write] = receipt_ttl
+        self.is_plain = False
+
+
+class WriteTool(Tool[WritePolicy]):
+    @property
+    def is_declared(self) -> bool:
+        return not isinstance(self.policy, Undeclared)
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def _stable(value: Any) -> Any:
+    """A policy's value in a form that is the same in every process."""
+    if isinstance(value, tuple):
+        return [item.text if isinstance(item, Template) else item for item in value]
+    return version_of(value) if callable(value) else value

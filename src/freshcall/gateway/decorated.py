@@ -1,0 +1,125 @@
+"""A decorated tool: a plain function with the original's name, docstring and signature, and two extras."""
+
+from collections.abc import Callable, Collection, Coroutine, Mapping
+from functools import wraps
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
+
+from freshcall.core.caller import identifier
+from freshcall.core.errors import Unfaithful
+from freshcall.core.parameters import Signature
+from freshcall.core.policy import Hook
+from freshcall.core.result import Result
+from freshcall.engine.call import NO_OPTIONS, Call, Options
+from freshcall.engine.engine import Engine
+from freshcall.engine.tool import Tool
+
+if TYPE_CHECKING:
+    from freshcall.gateway.facade import Gateway
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R", covariant=True)
+C = TypeVar("C", covariant=True)
+T = TypeVar("T")
+
+Receipts = str | Collection[str | None] | Mapping[str, str | None] | None
+
+NO_HIT = object()
+
+
+class Decorated(Protocol, Generic[P, R, C]):
+    __name__: str
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+    def call(self, *args: P.args, **kwargs: P.kwargs) -> C:
+        """Like calling it, but gives the `Result`."""
+
+    def using(
+        self, *, receipt: Receipts = None, operation_id: str | None = None, fresh: bool = False
+    ) -> Self:
+        """The same tool, with these options on each call."""
+
+    @overload
+    def __get__(self, instance: None, owner: type, /) -> Self: ...
+    @overload
+    def __get__(
+        self: "Decorated[Concatenate[Any, Q], R, C]", instance: object, owner: type, /
+    ) -> Callable[Q, R]: ...
+
+
+class Decorator(Protocol):
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, function: Callable[P, Coroutine[Any, Any, T]], /
+    ) -> Decorated[P, Coroutine[Any, Any, T], Coroutine[Any, Any, Result[T]]]: ...
+    @overload
+    def __call__(self, function: Callable[P, T], /) -> Decorated[P, T, Result[T]]: ...
+
+
+def options_from(
+    receipt: Receipts = None,
+    operation_id: str | None = None,
+    fresh: bool = False,
+    approver: Hook | None = None,
+    variant: str = "",
+) -> Options:
+    if not (receipt or fresh or approver or variant) and operation_id is None:
+        return NO_OPTIONS
+    given = (
+        receipt.values()
+        if isinstance(receipt, Mapping)
+        else receipt
+        if isinstance(receipt, list | tuple | set)
+        else [receipt]
+    )
+    tokens = {token for each in given if each for token in str(each).replace(",", " ").split()}
+    operation_id = None if operation_id is None else identifier(operation_id)
+    return Options(
+        fresh=fresh,
+        receipts=tuple(sorted(tokens)),
+        operation_id=operation_id,
+        approver=approver,
+        variant=variant,
+    )
+
+
+def value_at_once(engine: Engine, call: Call[Any]) -> Any:
+    """The value of a hit that needs no driver, or `NO_HIT`."""
+    kept = engine.recall(call)
+    try:
+        return engine.cache.value(call, kept) if kept else NO_HIT
+    except Unfaithful:
+        return NO_HIT
+
+
+def decorated(gateway: "Gateway", tool: Tool[Any], options: Options = NO_OPTIONS) -> Any:
+    assert isinstance(tool.parameters, Signature)
+    bind = tool.parameters.bind
+
+    def blocking(*args: Any, **kwargs: Any) -> Any:
+        engine = gateway.engine
+        call = engine.begin(tool, bind(*args, **kwargs), None, options)
+        value = value_at_once(engine, call)
+        return gateway.run(engine.perform(call)).value if value is NO_HIT else value
+
+    async def awaitable(*args: Any, **kwargs: Any) -> Any:
+        engine = gateway.engine
+        call = engine.begin(tool, bind(*args, **kwargs), None, options)
+        value = value_at_once(engine, call)
+        return (await gateway.arun(engine.perform(call))).value if value is NO_HIT else value
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (gateway.aperform if tool.is_async else gateway.perform)(
+            gateway.engine.begin(tool, bind(*args, **kwargs), None, options)
+        )
+
+    def using(*, receipt: Receipts = None, operation_id: str | None = None, fresh: bool = False) -> Any:
+        operation_id = options.operation_id if operation_id is None else operation_id
+        return decorated(
+            gateway, tool, options_from(receipt or options.receipts, operation_id, fresh or options.fresh)
+        )
+
+    wrapper: Any = wraps(tool.function)(awaitable if tool.is_async else blocking)
+    wrapper.call, wrapper.using, wrapper.freshcall_tool = call, using, tool
+    return wrapper

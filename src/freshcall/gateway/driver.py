@@ -1,0 +1,121 @@
+"""Carries out flows by blocking."""
+
+import time
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from inspect import isawaitable
+from threading import Event, get_ident
+from typing import Any, TypeVar
+
+from freshcall.core.caller import ACTING
+from freshcall.core.clock import Clock
+from freshcall.core.errors import TimedOut
+from freshcall.engine.frame import FRAME
+from freshcall.engine.steps import Ask, Flow, Run, Signal, Sleep, Step, Together, Wait
+from freshcall.gateway.threads import background_loop, in_thread
+
+T = TypeVar("T")
+
+
+def drive(flow: Flow[T], clock: Clock) -> T:
+    reply: Any = None
+    error: BaseException | None = None
+    while True:
+        try:
+            step = flow.throw(error) if error else flow.send(reply)
+        except StopIteration as finished:
+            return finished.value  # type: ignore[no-any-return]
+        try:
+            reply, error = _carry_out(step, clock), None
+        except BaseException as raised:
+            error = raised
+
+
+def _carry_out(step: Step, clock: Clock) -> Any:
+    if isinstance(step, Ask):
+        return step.method(*step.arguments)
+    if isinstance(step, Run):
+        return _run(step)
+    if isinstance(step, Sleep):
+        if not clock.skip(step.seconds):
+            time.sleep(step.seconds)
+        return None
+    if isinstance(step, Wait):
+        return step.set_on != get_ident() and _wait(step.signal, step.seconds)
+    if isinstance(step, Together):
+        return _together(step, clock)
+    return in_thread(partial(drive, step.flow, clock))
+
+
+def _together(step: Together, clock: Clock) -> list[Any]:
+    if len(step.flows) == 1:  # on this thread, as a single call would be
+        return [drive(step.flows[0], clock)]
+    threads = [in_thread(partial(drive, flow, clock)) for flow in step.flows]
+    for ended in threads:
+        _wait(ended, None)
+    return [_value_of(ended) for ended in threads]
+
+
+def _run(step: Run) -> Any:
+    with entered(step):
+        if step.timeout is None or step.is_async:
+            value = step.function()
+        else:
+            step.straggler = ended = in_thread(step.function)
+            if not _wait(ended, step.timeout):
+                raise timed_out(step)
+            value = outcome_of(step)
+        return _await(value, step) if isawaitable(value) else value
+
+
+def _await(awaitable: Awaitable[T], step: Run) -> T:
+    import asyncio
+
+    from freshcall.gateway.async_driver import within_timeout
+
+    loop = background_loop()
+    if asyncio._get_running_loop() is loop:
+        getattr(awaitable, "close", bool)()
+        raise RuntimeError("an async tool must use `await gateway.acall(...)` to call another async tool")
+    future = asyncio.run_coroutine_threadsafe(within_timeout(awaitable, step), loop)
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+def _wait(signal: Signal, seconds: float | None) -> bool:
+    event = Event()
+    signal.listen(event.set)
+    return event.wait(seconds)
+
+
+@contextmanager
+def entered(step: Run) -> Iterator[None]:
+    """The context in which the user's code runs."""
+    caller, frame = ACTING.set(step.caller), FRAME.set(step.frame or FRAME.get())
+    step.began = True
+    try:
+        yield
+    finally:
+        ACTING.reset(caller)
+        FRAME.reset(frame)
+
+
+def outcome_of(step: Run) -> Any:
+    """Of a step whose thread has ended, and so is no straggler after all."""
+    assert step.straggler
+    ended, step.straggler = step.straggler, None
+    return _value_of(ended)
+
+
+def _value_of(ended: Signal) -> Any:
+    value, error = ended.value
+    if error:
+        raise error
+    return value
+
+
+def timed_out(step: Run) -> TimedOut:
+    return TimedOut(f"No answer within {step.timeout:g} s.")

@@ -1,0 +1,168 @@
+"""A gateway's tools and upstreams, by name."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from freshcall.core.caller import Caller
+from freshcall.core.dialect import Dialect
+from freshcall.core.errors import ConfigError, UnknownTool
+from freshcall.core.hashing import random_token
+from freshcall.core.parameters import Parameters, Signature
+from freshcall.core.policy import Policy, Probe, ReadPolicy, Undeclared, WritePolicy
+from freshcall.core.versions import file_of, version_of
+from freshcall.engine.counters import Counters
+from freshcall.engine.gate import Upstream
+from freshcall.engine.grounds import related
+from freshcall.engine.tool import ReadTool, Tool, WriteTool
+from freshcall.gateway.config import Config, UpstreamConfig, located
+
+PYTHON = "python"
+"""The upstream that Python tools share by default."""
+
+_PLAIN = Dialect()
+
+
+class Toolbox:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.tools: dict[str, Tool[Any]] = {}
+        self.counters = Counters(config.name)
+        self._upstreams: dict[str, Upstream] = {}
+
+    def __getitem__(self, name: str) -> Tool[Any]:
+        try:
+            return self.tools[name]
+        except KeyError:
+            raise UnknownTool(f"There is no tool named {name[:200]!r}.") from None
+
+    def visible_to(self, caller: Caller) -> list[Tool[Any]]:
+        """In a fixed order, whatever order they were added in."""
+        return [
+            tool for _, tool in sorted(self.tools.items()) if tool.permissions.issubset(caller.permissions)
+        ]
+
+    def upstream(self, name: str) -> Upstream:
+        if name not in self._upstreams:
+            settings = self.config.upstreams.get(name) or UpstreamConfig()
+            self._upstreams[name] = Upstream(
+                name, settings.max_concurrency, settings.timeout, settings.max_per_tenant
+            )
+        return self._upstreams[name]
+
+    def add_function(
+        self,
+        function: Callable[..., Any],
+        name: str | None = None,
+        upstream: str | None = None,
+        policy: Policy | None = None,
+        dialect: Dialect = _PLAIN,
+    ) -> Tool[Any]:
+        name = name or getattr(function, "__name__", None)
+        if not name or not callable(function):
+            raise ConfigError(
+                f"a {type(function).__name__} is not a named function; pass a function, and name="
+            )
+        policy, place = self._policy(name, upstream or PYTHON, policy)
+        is_read = isinstance(policy, ReadPolicy)
+        if not is_read and (inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)):
+            raise ConfigError(
+                f"{name}: a generator would make its changes after the write had ended; return a list"
+            )
+        signature = Signature(function, name, getattr(policy, "pass_id_as", None))
+        details = {"version": version_of(function), "description": inspect.getdoc(function) or ""}
+        home = self._home(function, is_read)
+        if is_read and name in self.tools and self.tools[name].function != function:
+            home += (
+                random_token()
+            )  # a factory's second function may differ only in a handle that it closes over
+        with located(*place):
+            return self._add(
+                name, function, signature, policy, upstream or PYTHON, dialect=dialect, home=home, **details
+            )
+
+    def add_remote(
+        self,
+        name: str,
+        function: Callable[[dict[str, Any]], Any],
+        *,
+        upstream: str,
+        schema: Mapping[str, Any] | None,
+        version: str,
+        description: str = "",
+        policy: Policy | None = None,
+        dialect: Dialect = _PLAIN,
+    ) -> Tool[Any]:
+        """A tool whose function takes its arguments as one dict. Without a schema, it takes any names."""
+        policy, place = self._policy(name, upstream, policy)
+        details = {"version": version, "description": description, "schema": schema, "dialect": dialect}
+        with located(*place):
+            return self._add(name, function, Parameters(schema), policy, upstream, **details)
+
+    def remove(self, name: str) -> None:
+        self.tools.pop(name, None)
+
+    def check(self) -> None:
+        """Once every tool is added: raise `ConfigError` if a write names a tool that is not there."""
+        for tool in self.tools.values():
+            if isinstance(tool, WriteTool):
+                with located(self.config.path):
+                    self._check_relations(tool, even_missing=True)
+
+    def _policy(self, name: str, upstream: str, given: Policy | None) -> tuple[Policy, tuple[object, ...]]:
+        """The policy, and where to look for a mistake in it."""
+        if given is None and (rule := self.config.rule_for(name, upstream)):
+            return rule.policy, (self.config.path, rule.key)
+        return given or Undeclared(), (name,)
+
+    def _home(self, function: Callable[..., Any], is_read: bool) -> str:
+        """The default store is found by name alone, so unrelated programs can meet in it."""
+        if self.config.store:
+            return ""
+        if not is_read:
+            return os.path.realpath(file_of(function))
+        program = getattr(sys.modules.get("__main__"), "__file__", None) or ""
+        return repr([os.path.realpath(path) for path in (file_of(function), program, self.config.folder)])
+
+    def _add(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        parameters: Parameters,
+        policy: Policy,
+        upstream: str,
+        **details: Any,
+    ) -> Tool[Any]:
+        kind: Any = ReadTool if isinstance(policy, ReadPolicy) else WriteTool
+        details |= {"limits": self.config.limits, "counts": self.counters.of(name)}
+        tool: Tool[Any] = kind(name, function, parameters, policy, self.upstream(upstream), **details)
+        if isinstance(tool, WriteTool):
+            self._check_relations(tool, even_missing=False)
+        self.tools[name] = tool
+        self._arrange_receipts(tool)
+        return tool
+
+    def _arrange_receipts(self, added: Tool[Any]) -> None:
+        """The file's writes count too, since a process may run a read without ever adding them."""
+        writes = {added.name: added.policy}
+        if isinstance(added, ReadTool):
+            writes = {tool.name: tool.policy for tool in self.tools.values()}
+            writes |= {rule.key: rule.policy for rule in self.config.rules()}
+        for write, policy in writes.items():
+            for name in policy.receipt_from if isinstance(policy, WritePolicy) else ():
+                if isinstance(read := self.tools.get(name), ReadTool):
+                    read.give_receipts(write, policy.receipt_ttl)
+
+    def _check_relations(self, tool: WriteTool, even_missing: bool) -> None:
+        policy = tool.policy
+        named = [("receipt_from", name, binding) for name, binding in policy.receipt_from.items()]
+        for field, check in (("reconcile", policy.reconcile), ("confirm", policy.confirm)):
+            if isinstance(check, Probe):
+                named.append((field, check.read, check.arguments))
+        if policy.undo:
+            named.append(("undo", policy.undo.write, policy.undo.arguments))
+        for field, name, binding in named:
+            if even_missing or name in self.tools:
+                related(tool, field, name, binding, self.tools)

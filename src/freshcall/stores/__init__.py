@@ -1,0 +1,48 @@
+"""Where entries, stamps and the ledger live."""
+
+from pathlib import Path
+
+from freshcall.core.clock import Clock
+from freshcall.core.errors import ConfigError
+from freshcall.core.limits import Limits
+from freshcall.engine.ports import Store
+
+_SQLITE = "sqlite:///"
+_REDIS_SCHEMES = ("redis", "rediss", "valkey", "valkeys")
+
+
+def open_store(url: str, application: str, clock: Clock, limits: Limits) -> Store:
+    scheme, separator, _ = url.partition("://")
+    if url == "memory://":
+        from freshcall.stores.memory import MemoryStore
+
+        return MemoryStore(clock, limits.memory, is_shared=False)
+    if path := sqlite_path(url):
+        from freshcall.stores.sqlite import SqliteStore
+
+        return SqliteStore(path, clock, limits.disk)
+    if separator and scheme.partition("+")[0] in _REDIS_SCHEMES:
+        try:
+            from freshcall.stores.redis import RedisStore
+        except ModuleNotFoundError:
+            raise ConfigError("a Redis store needs the redis extra: install freshcall[redis]") from None
+        return RedisStore(url, application)
+    # Only the scheme is shown, because the rest may hold a password.
+    raise ConfigError(
+        f"{scheme + separator!r} is not a store; use memory://, sqlite:///relative/path.db, "
+        "sqlite:////absolute/path.db or redis://host:port"
+    )
+
+
+def sqlite_path(url: str) -> Path | None:
+    path = url.removeprefix(_SQLITE) if url.startswith(_SQLITE) else ""
+    return Path(path).expanduser() if path and path != ":memory:" else None
+
+
+def default_url(application: str) -> str:
+    from urllib.parse import quote
+
+    import platformdirs
+
+    folder = platformdirs.user_data_path("freshcall", appauthor=False)
+    return f"{_SQLITE}{folder / quote(application, safe='')}.db"
