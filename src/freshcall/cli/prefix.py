@@ -8,8 +8,8 @@ from typing import Annotated
 
 import msgspec
 import typer
-from freshcall.cli.options import JsonOption, print_json
 
+from freshcall.cli.options import JsonOption, print_json
 from freshcall.conversation.prefix import CAUSES, Audit, Comparison, audit, read_requests
 from freshcall.core.errors import ConfigError
 

@@ -61,6 +61,8 @@ class Reply(_Entry, frozen=True):
 class Started(_Entry, frozen=True):
     """The next unanswered call, which may change data, is about to be sent."""
 
+    operation_id: str | None = None
+
 
 class Answered(_Entry, frozen=True):
     """The result of the next unanswered call, in the words that the model is shown."""
@@ -74,6 +76,8 @@ class Answered(_Entry, frozen=True):
     """The text is freshcall's own, and holds nothing that a tool returned."""
     unsettled: bool = False
     """The write waits for approval, or its outcome is unknown."""
+    resumable: bool = False
+    """When the model makes the same call again, it is this operation and not a new one."""
 
 
 class Ended(_Entry, frozen=True):

@@ -58,9 +58,11 @@ class History:
         self.last_reply: Reply | None = None
         self.unanswered: deque[Call] = deque()
         self.calls_answered = 0
-        self.call_started = False
-        self.unsettled: dict[str, tuple[int, Call]] = {}
-        """Writes that wait for approval or have an unknown outcome, with their tasks, by operation ID."""
+        self.started: Started | None = None
+        self.unsettled: set[str | None] = set()
+        """The open task's operations that wait for approval or have an unknown outcome."""
+        self.resumable: dict[str, tuple[int, Call]] = {}
+        """Writes that the model should send again, with their tasks, by operation ID."""
 
         self.time_shown_at: float | None = None
         self.unshown_context: dict[str, str] = {}
@@ -74,6 +76,7 @@ class History:
             self.task += 1
             self.task_starts[self.task] = len(self.entries)
             self.is_open, self.at_boundary, self.steps, self.summary_attempts = True, True, 0, 0
+            self.unsettled = set()
         self.entries.append(entry)
         match entry:
             case Setup():
@@ -92,7 +95,7 @@ class History:
             case Reply():
                 self._replied(entry)
             case Started():
-                self.call_started = True
+                self.started = entry
             case Answered():
                 self._answered(entry)
             case Ended():
@@ -111,12 +114,16 @@ class History:
     def _answered(self, answer: Answered) -> None:
         call = self.unanswered.popleft()
         self.calls_answered += 1
-        self.call_started = False
-        if answer.operation_id and answer.unsettled:
-            self.unsettled[answer.operation_id] = (self.task, call)
-            _trim(self.unsettled)
-        elif answer.operation_id:
-            self.unsettled.pop(answer.operation_id, None)
+        self.started, operation = None, answer.operation_id
+        if answer.unsettled:
+            self.unsettled.add(operation)
+        elif operation:
+            self.unsettled.discard(operation)
+        if operation and (waited := self.resumable.pop(operation, None)):
+            self.unfinished.pop(waited[0], None)  # this task has taken it over
+        if operation and answer.resumable:
+            self.resumable[operation] = (self.task, call)
+            _trim(self.resumable)
 
     def _ended(self, end: Ended) -> None:
         if end.task == self.task:

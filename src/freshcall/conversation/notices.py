@@ -74,7 +74,7 @@ class NoticeBox:
 
 def mark(now: float, notices: Iterable[Notice], context: Mapping[str, str]) -> str:
     """One marked block. Each item is one escaped line, so it cannot end the block or fake another."""
-    lines = [f"time: {_timestamp(now)}"]
+    lines = [f"time: {timestamp(now)}"]
     lines += (f"{_one_line(name)}: {_one_line(value)}" for name, value in context.items())
     lines += map(_describe, notices)
     return "\n".join(
@@ -88,7 +88,7 @@ def mark(now: float, notices: Iterable[Notice], context: Mapping[str, str]) -> s
 
 def _describe(notice: Notice) -> str:
     text = notice.text if len(notice.text) <= MAX_NOTICE_LENGTH else notice.text[:MAX_NOTICE_LENGTH] + "…"
-    when = "" if notice.at is None else f"{_timestamp(notice.at)} "
+    when = "" if notice.at is None else f"{timestamp(notice.at)} "
     merged = f" (latest of {notice.count} changes)" if notice.count > 1 and notice.key != _OVERFLOW else ""
     return f"- {when}{_one_line(text)}{merged}"
 
@@ -97,5 +97,5 @@ def _one_line(text: str) -> str:
     return html.escape(" ".join(text.split()), quote=False).encode(errors="replace").decode()
 
 
-def _timestamp(seconds: float) -> str:
+def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -47,6 +47,17 @@ class Transcript:
         self._format = wire
         self._start_over()
 
+    def _start_over(self) -> None:
+        self._edition = self._history.edition
+        self._json = bytearray()
+        self._rendered = 0  # entries
+        self._count = 0  # messages
+        self._sent_before = 0  # messages in the last request that got a reply
+        self._expected = 0  # results
+        self._task_offset = 0  # bytes before the latest task
+        if self._history.summary:
+            self._add([self._format.user(self._history.summary)])
+
     @property
     def size(self) -> int:
         """In bytes."""
@@ -86,17 +97,6 @@ class Transcript:
                     answers = []
             if not answers:
                 self._rendered = index + 1
-
-    def _start_over(self) -> None:
-        self._edition = self._history.edition
-        self._json = bytearray()
-        self._rendered: int = 0  # entries
-        self._count: int = 0  # messages
-        self._sent_before = 0  # messages in the last request that got a reply
-        self._expected = 0  # results
-        self._task_offset = 0  # bytes before the latest task
-        if self._history.summary:
-            self._add([self._format.user(self._history.summary)])
 
     def _add(self, messages: list[Json]) -> None:
         for message in messages:

@@ -1,4 +1,4 @@
-"""What a task used. Records hold counts and tool names, never content."""
+"""What a task used. Records hold counts, never content."""
 
 from __future__ import annotations
 
@@ -27,7 +27,6 @@ class Retried(_Event, frozen=True):
 
 
 class ToolUsed(_Event, frozen=True):
-    tool: str
     is_write: bool
     status: str
     """A `Status`, `refused` or `error`."""

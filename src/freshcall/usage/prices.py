@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import msgspec
 
 from freshcall.core.errors import ConfigError
+from freshcall.core.policy_fields import as_table
 from freshcall.usage.tokens import Tokens, read_tokens
 
 if TYPE_CHECKING:
@@ -52,13 +53,13 @@ def cost(
 
 def check_prices(prices: Mapping[str, Any]) -> dict[str, Price]:
     checked = {}
-    for model, price in prices.items():
+    for model, price in as_table(prices).items():
         try:
             checked[model.lower()] = msgspec.convert(msgspec.to_builtins(price), Price)
         except msgspec.ValidationError as error:
             raise ConfigError(
                 f"The price of {model!r} is wrong: {error}. It takes {', '.join(Price.__struct_fields__)}, "
-                'in dollars per million tokens. In TOML, quote a model name that has a dot: ["gpt-5.6"].'
+                "in dollars per million tokens. In TOML, put a model name that has a dot in quotes."
             ) from None
     return checked
 

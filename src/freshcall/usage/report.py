@@ -78,7 +78,7 @@ class Report(msgspec.Struct):
 
 
 def add_up(records: Iterable[UsageRecord], prices: Prices | None = None) -> Report:
-    """A task's records must come in the order in which they were made."""
+    """The records must come newest first, since a task's latest outcome is the one that counts."""
     report, price_list = Report(), PriceList(prices)
     ends: dict[str, TaskEnded] = {}
     not_ended = TaskEnded("unfinished")
@@ -94,7 +94,7 @@ def add_up(records: Iterable[UsageRecord], prices: Prices | None = None) -> Repo
                     report.requests.retried += 1
                 case NoticesHeld():
                     report.savings.notices_held += event.count
-                case TaskEnded():
+                case TaskEnded() if not ends[record.task].marked:
                     ends[record.task] = event
     for end in ends.values():
         _increase(report.tasks, end.outcome)

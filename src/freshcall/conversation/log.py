@@ -1,0 +1,123 @@
+"""A conversation's entries in the ledger: a head row, and one page for each commit.
+
+Every commit expects the head's revision, so of two writers only one succeeds, and none can add to a
+conversation that was erased.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from freshcall.conversation.entries import Entry
+from freshcall.conversation.errors import ConversationConflict
+from freshcall.core.errors import ConfigError, FreshcallError
+from freshcall.core.hashing import random_token
+from freshcall.engine.link import Change
+from freshcall.engine.ports import Batch, Row
+from freshcall.engine.records import Records
+from freshcall.engine.steps import Flow
+
+FORMAT = 1
+_PAGES_PER_READ = 500
+_decode_page = msgspec.json.Decoder(list[Entry]).decode
+
+
+class Head(msgspec.Struct, frozen=True):
+    format: int
+    provider: str = ""
+    nonce: str = ""
+    """Tells this conversation from an erased one that had the same ID."""
+    pages: int = 0
+
+
+class News(NamedTuple):
+    entries: list[Entry]
+    replaces_all: bool = False
+    """What was read before is gone: the conversation was erased, or the store went back."""
+    is_foreign: bool = False
+    """Another writer did this."""
+
+
+class Log:
+    def __init__(self, records: Records, tenant: str, user: str, conversation_id: str, provider: str) -> None:
+        self._records = records
+        self._key = records.name("chat", tenant, user, conversation_id)
+        self._labels = records.owner_labels(tenant, user)
+        self.head = Head(FORMAT, provider, random_token(10))
+        self._revision: str | None = None
+        self._attempted: str | None = None
+        """The last commit may have been applied even if the store's answer was lost."""
+
+    def catch_up(self) -> Flow[News]:
+        row, head = yield from self._read_head()
+        revision = row.revision if row else None
+        if revision == self._revision:
+            return News([])
+        if head.provider != self.head.provider:
+            raise ConfigError(
+                f"This conversation has provider={head.provider!r}, whose replies cannot be sent to "
+                f"{self.head.provider!r}. Start a conversation with another ID."
+            )
+        continues = head.nonce == self.head.nonce and head.pages > self.head.pages
+        entries = yield from self._read_pages(head, self.head.pages if continues else 0)
+        self.head, self._revision = head, revision
+        return News(entries, not continues, is_foreign=revision is None or revision != self._attempted)
+
+    def append(self, entries: Sequence[Entry], at: float, beside: Sequence[Row]) -> Flow[list[Entry]]:
+        """Commit `beside` in the same step. Returns the entries as they will be read back."""
+        head = msgspec.structs.replace(self.head, pages=self.head.pages + 1)
+        page = msgspec.json.encode(entries)
+        stored = _decode_page(page)
+        self._attempted = revision = random_token()
+        rows = [
+            Row(_page_key(head, self.head.pages), page, revision, self._labels, at),
+            Row(self._key, msgspec.json.encode(head), revision, self._labels, at),
+        ]
+        batch = Batch([*rows, *beside], expect={self._key: self._revision}, durable=True)
+        if not (yield from self._records.link.commit(Change(batch=batch))):
+            raise ConversationConflict("Another writer added to this conversation first. Nothing was added.")
+        self.head, self._revision = head, revision
+        return stored
+
+    def read_all(self) -> Flow[tuple[Head, list[Entry]]]:
+        _, head = yield from self._read_head()
+        return head, (yield from self._read_pages(head, 0))
+
+    def erase(self) -> Flow[None]:
+        link = self._records.link
+        while True:
+            row, head = yield from self._read_head()
+            keys = [self._key, *(_page_key(head, page) for page in range(head.pages))]
+            batch = Batch(delete=keys, expect={self._key: row.revision if row else None}, durable=True)
+            if (yield from link.commit(Change(batch=batch))):
+                return (yield from link.ask(link.store.scrub))
+
+    def _read_head(self) -> Flow[tuple[Row | None, Head]]:
+        [row] = yield from self._records.read([self._key])
+        if row is None:
+            return None, Head(FORMAT, self.head.provider, random_token(10))
+        head = msgspec.json.decode(row.body, type=Head)
+        if head.format > FORMAT:
+            raise ConfigError(f"This conversation has format {head.format}. Upgrade freshcall to open it.")
+        return row, head
+
+    def _read_pages(self, head: Head, first: int) -> Flow[list[Entry]]:
+        entries: list[Entry] = []
+        for start in range(first, head.pages, _PAGES_PER_READ):
+            pages = range(start, min(start + _PAGES_PER_READ, head.pages))
+            for row in (yield from self._records.read([_page_key(head, page) for page in pages])):
+                try:
+                    entries += _decode_page(row.body if row else b"")
+                except msgspec.DecodeError:
+                    raise FreshcallError(
+                        "Part of this conversation is missing from the store or damaged, so it cannot go on. "
+                        "erase() it, or start one with another ID."
+                    ) from None
+        return entries
+
+
+def _page_key(head: Head, page: int) -> str:
+    return f"chat:{head.nonce}:{page}"
