@@ -46,3 +46,23 @@ def gateway(clock):
     """In memory, on the fake clock."""
     with Gateway("shop", "memory://", clock=clock) as gateway:
         yield gateway
+
+
+def pytest_addoption(parser):
+    parser.addoption("--forbid-skips", action="store_true", help="fail a test that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _unskipped(item.config, (yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _unskipped(collector.config, (yield))
+
+
+def _unskipped(config, report):
+    if report.skipped and config.getoption("--forbid-skips"):
+        report.outcome, report.longrepr = "failed", f"Skips are forbidden: {report.longrepr}"
+    return report

@@ -13,6 +13,14 @@ class ConfigError(FreshcallError, ValueError):
     """A mistake in a policy, a config file or an input file."""
 
 
+class FieldError(ConfigError):
+    """Its message starts with a key, which the tables around that key extend."""
+
+    @classmethod
+    def under(cls, key: str, error: ConfigError) -> FieldError:
+        return cls(f"{key}{'.' if isinstance(error, FieldError) else ': '}{error}")
+
+
 class Unfaithful(FreshcallError):
     """A value cannot be keyed or stored so that it comes back the same."""
 

@@ -99,9 +99,10 @@ class Signature(Parameters):
     def _binder(self) -> Callable[..., Arguments]:
         """Let the interpreter bind, through a function of the same shape: `Signature.bind` takes 2 µs."""
         shape = inspect.Signature([_Kind(p.name, p.kind) for p in self.listed])
-        extra = [f"**{p.name}" for p in self.listed if p.kind is _Kind.VAR_KEYWORD]
+        extra = [f"**_apart({p.name})" for p in self.listed if p.kind is _Kind.VAR_KEYWORD]
         entries = ", ".join(extra + [f"{name!r}: {name}" for name in self.names])
-        binder: Any = eval(f"lambda {str(shape)[1:-1]}: {{{entries}}}")  # only identifiers are in the text
+        source = f"lambda {str(shape)[1:-1]}: {{{entries}}}"  # nothing but identifiers goes into it
+        binder: Any = eval(source, {"_apart": self._apart})
         binder.__qualname__ = self._name
         binder.__kwdefaults__ = {k: v for k, v in self.defaults.items() if k not in self._positional}
         optional: list[Any] = []
@@ -126,7 +127,17 @@ class Signature(Parameters):
     def bound_to(self, function: Callable[..., Any], arguments: Arguments) -> Callable[[], Any]:
         keywords = dict(arguments)
         positional = [keywords.pop(name) for name in self._positional]
-        return partial(function, *positional, *(keywords.pop(self._rest) if self._rest else ()), **keywords)
+        positional += keywords.pop(self._rest) if self._rest else ()
+        return partial(
+            function, *positional, **{name.removeprefix("**"): keywords[name] for name in keywords}
+        )
+
+    def _apart(self, keywords: Arguments) -> Arguments:
+        """`**kwargs` may repeat the name of a positional-only parameter, or of `*args`."""
+        return {
+            f"**{name}" if name in self.names or name[:2] == "**" else name: keywords[name]
+            for name in keywords
+        }
 
 
 def _already_bound(function: Callable[..., Any]) -> Arguments:

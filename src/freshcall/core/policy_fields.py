@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 from freshcall.core.conditions import Condition
-from freshcall.core.errors import ConfigError
+from freshcall.core.errors import ConfigError, FieldError
 from freshcall.core.outcomes import Outcome
 from freshcall.core.policy import Binding, Literally, Policy, Probe, ReadPolicy, Undo, WritePolicy
 from freshcall.core.quantities import seconds, suggestion
@@ -17,20 +17,20 @@ Converter = Callable[[Any], Any]
 
 
 def build_policy(kind: type[P], fields: Mapping[str, Any]) -> P:
-    """Raises a `ConfigError` that starts with the name of the field."""
+    """Raises `FieldError`."""
     given = {name: value for name, value in fields.items() if value is not None}
     this, other = ("read", WritePolicy) if kind is ReadPolicy else ("write", ReadPolicy)
     for name in given:
         if name not in kind.__struct_fields__ and name in other.__struct_fields__:
             advice = "a write is never cached" if this == "write" else "a read changes nothing"
-            raise ConfigError(f"{name}: does not apply to a {this} ({advice}); remove it, or change the kind")
+            raise FieldError(f"{name}: does not apply to a {this} ({advice}); remove it, or change the kind")
     values = converted(given, {name: _CONVERTERS[name] for name in kind.__struct_fields__})
     if kind is ReadPolicy and "ttl" not in values:
-        raise ConfigError('ttl: a read must say how long its result may be reused, such as ttl = "30s"')
+        raise FieldError('ttl: a read must say how long its result may be reused, such as ttl = "30s"')
     if "require" in values and not values.get("receipt_from"):
-        raise ConfigError("require: tests the reads named in receipt_from, and there are none; add one")
+        raise FieldError("require: tests the reads named in receipt_from, and there are none; add one")
     if values.get("refresh_ahead") and values["refresh_ahead"] >= values["ttl"]:
-        raise ConfigError("refresh_ahead: is the time before expiry, so it must be shorter than ttl")
+        raise FieldError("refresh_ahead: is the time before expiry, so it must be shorter than ttl")
     return kind(**values)
 
 
@@ -41,14 +41,14 @@ def converted(
     values = {}
     for name, value in as_table(table).items():
         if name not in converters:
-            raise ConfigError(f"{name}: unknown field; {suggestion(name, converters)}")
+            raise FieldError(f"{name}: unknown field; {suggestion(name, converters)}")
         try:
             values[name] = converters[name](value)
         except ConfigError as error:
-            raise ConfigError(f"{name}: {error}") from None
+            raise FieldError.under(name, error) from None
     for name in required:
         if name not in values:
-            raise ConfigError(f"{name}: is missing")
+            raise FieldError(f"{name}: is missing")
     return values
 
 

@@ -76,6 +76,8 @@ class Admission:
 
     def _round(self) -> Flow[Ticket | Result[Any] | None]:
         intent = self._intent
+        if intent.operation.receipts and self._desk.debts:
+            yield from self._desk.debts.recover()
         yield from self._approval.resume()
         record, session, receipt_rows = yield from self._read()
         if record:
@@ -171,8 +173,8 @@ class Admission:
             return None
         running.since, running.placed = self._link.clock.monotonic(), Cursor(changes.epoch, changes.clock)
         try:
-            self._grounds.check_at(changes, ticket.id)
-        except Refused:
+            self._desk.check_receipts(self._intent, changes, ticket.id)
+        except (Refused, StoreDown):
             yield from self._desk.debts.deliver(self._withdrawal(ticket))
             raise
         return ticket

@@ -50,7 +50,7 @@ class Approval:
         elif self._patience() <= 0:
             raise ApprovalPending(
                 f"{name} has not run: it is waiting for a person's approval "
-                f"(`freshcall operations approve {operation.id}`). Once that is given, send the same call again.",
+                f"(`freshcall operations approve {operation.id}`). After that, send the same call again.",
                 operation_id=operation.id,
             )
         else:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from freshcall.core.caller import Caller
+from freshcall.core.errors import StoreDown
 from freshcall.engine import receipts
 from freshcall.engine.cache import Cache
 from freshcall.engine.debts import Debts
@@ -14,9 +15,10 @@ from freshcall.engine.grounds import Perform
 from freshcall.engine.holds import Holds
 from freshcall.engine.intent import Intent
 from freshcall.engine.link import Link
-from freshcall.engine.ports import Row
+from freshcall.engine.ports import Changes, Row
 from freshcall.engine.records import Records
 from freshcall.engine.tool import Tool
+from freshcall.engine.view import held_marks
 
 _RECEIPT_KEPT = 86400.0
 
@@ -34,6 +36,16 @@ class Desk(Struct):
 
     def session_key(self, caller: Caller) -> str:
         return self.records.name("session", caller.tenant, caller.user, caller.session or "")
+
+    def check_receipts(self, intent: Intent, changes: Changes, own_hold: str) -> None:
+        """As of a commit, and counting this process's writes that the store has not heard of yet."""
+        if not intent.grounds.presented:
+            return
+        unplaced = self.holds.held_here(own_hold)  # before the debts, which a finishing write moves on to
+        if self.debts:
+            raise StoreDown("it has yet to hear of an earlier write")
+        others = held_marks(hold for hold in changes.holds if hold.id != own_hold)
+        intent.grounds.check_under(unplaced | others)
 
     def receipt_rows(self, intent: Intent, **fields: Any) -> Sequence[Row]:
         """The rows of the presented receipts, with these fields changed."""

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from threading import Lock
 from typing import Any
 
+from msgspec.structs import replace
+
 from freshcall.core.caller import ACTING, Caller
 from freshcall.core.clock import Clock
 from freshcall.core.errors import StoreDown, Unfaithful, WrongStore
@@ -142,6 +144,7 @@ class Engine:
         self, write: Call[Any], tool: Tool[Any], arguments: Arguments, options: Options
     ) -> Flow[Result[Any]]:
         handles = {name: write.arguments[name] for name in tool.policy.inject if name in write.arguments}
+        options = replace(options, variant=write.options.variant)
         call = self.begin(tool, tool.parameters.complete(handles | arguments), write.caller, options)
         call.parent = write.parent
         return self.perform(call)

@@ -33,7 +33,7 @@ class Execution:
         self._call, self._tool = intent.call, intent.call.tool
         self._argument_marks = intent.marks(needing_result=False)  # now: the tool may change its arguments
         self._confirmation: Confirmation | None = None
-        self._is_settled = False
+        self._is_settled = self._is_owed = False
 
     def run(self) -> Flow[Result[Any]]:
         call, ticket = self._call, self._ticket
@@ -93,32 +93,41 @@ class Execution:
 
     def _conclude(self, answer: Answer, is_alive: bool) -> Flow[str | None]:
         """Stamp and record in one commit. Returns what the caller should know if the store took neither."""
-        desk, ticket, running = self._desk, self._ticket, self._ticket.running
-        running.lingers = is_alive or answer.outcome in MAY_STILL_ACT
-        if not is_alive:
-            desk.holds.running.pop(ticket.id, None)
-        holds = [running.hold] if running.hold else []
-        stamp, batch = self._changed(answer), self._recording(answer, is_alive)
-        if not (stamp or holds or batch):
-            return None
-        if running.lingers:
-            change = Change(stamp, self._tool.name, holds, batch=batch)
-        else:
-            change = Change(stamp, self._tool.name, release=[hold.id for hold in holds], batch=batch)
-        self._tool.counts["invalidate"] += bool(stamp)
-        if desk.debts and not self._intent.needs_ledger:
-            desk.debts.owe(change)
-            return STAMPS_OWED
-        intact_at = (yield from self._receipts_intact_at()) if answer.outcome in DID_NOTHING else None
-        changes = yield from desk.debts.deliver(change)
-        if changes and intact_at is not None:
-            yield from self._renew_receipts(changes, intact_at)
-        now = self._link.clock.monotonic()
-        if holds:
+        running = self._ticket.running
+        running.lingers, running.is_ending = is_alive or answer.outcome in MAY_STILL_ACT, not is_alive
+        try:
+            changes = yield from self._announce(answer, is_alive)
+        finally:
+            if not is_alive:
+                self._desk.holds.running.pop(self._ticket.id, None)
+        if running.hold:
+            now = self._link.clock.monotonic()
             yield from self._link.wait_out_lease(
                 running.held_since(changes, now) if changes else running.since
             )
-        return None if changes else STAMPS_OWED
+        return STAMPS_OWED if self._is_owed else None
+
+    def _announce(self, answer: Answer, is_alive: bool) -> Flow[Changes | None]:
+        debts, running = self._desk.debts, self._ticket.running
+        stamp, batch = self._changed(answer), self._recording(answer, is_alive)
+        holds = [running.hold] if running.hold else []
+        if not (holds or batch):
+            return None
+        kept, released = (holds, []) if running.lingers else ([], [hold.id for hold in holds])
+        change = Change(stamp, self._tool.name, kept, released, batch)
+        self._tool.counts["invalidate"] += bool(stamp)
+        if debts and (self._is_owed or not self._intent.needs_ledger):
+            debts.owe(change)
+            self._is_owed = True
+            return None
+        intact_at = (
+            (yield from self._receipts_intact_at()) if stamp and answer.outcome in DID_NOTHING else None
+        )
+        changes = yield from debts.deliver(change)
+        self._is_owed = changes is None
+        if changes and intact_at is not None:
+            yield from self._renew_receipts(changes, intact_at)
+        return changes
 
     def _changed(self, answer: Answer) -> set[Mark]:
         if answer.outcome in DID_NOTHING:
@@ -162,7 +171,7 @@ class Execution:
         try:
             changes = yield from self._link.commit(Change(batch=Batch()))
             assert changes
-            self._intent.grounds.check_at(changes, self._ticket.id)
+            self._desk.check_receipts(self._intent, changes, self._ticket.id)
         except (StoreDown, Refused):
             return None
         return changes.clock

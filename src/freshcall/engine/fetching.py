@@ -31,6 +31,8 @@ class Served(Struct):
     result: Result[Any]
     observation: Observation
     is_private: bool = False
+    frame: Frame | None = None
+    """Where it has just come from the origin."""
 
 
 def fetch(cache: Cache, call: Read, cursor: Cursor) -> Flow[Fetched]:
@@ -71,7 +73,7 @@ def as_fetched(call: Read, fetched: Fetched, status: Status, reason: str) -> Ser
     expires_at = moment(seen.expires_at) if status is Status.MISS and answer.outcome in RESULTS else None
     times = moment(seen.observed_at), expires_at
     result = Result(answer.value, status, tool.source(call.caller), *times, reason, answer.outcome)
-    return Served(result, seen, tool.policy.sensitive or fetched.frame.sensitive)
+    return Served(result, seen, tool.policy.sensitive or fetched.frame.sensitive, fetched.frame)
 
 
 def bypass(cache: Cache, call: Read, reason: str) -> Flow[Served]:

@@ -22,6 +22,8 @@ class Frame:
         self.uses: dict[str, str] = {}
         self.obstacle: str | None = None
         """Why the result may not be stored."""
+        self.is_unwatched = False
+        """Whether it rests on something that stamps do not cover, so that it may give no receipt."""
 
 
 FRAME: ContextVar[Frame | None] = ContextVar("freshcall.frame", default=None)

@@ -16,12 +16,12 @@ from freshcall.core.result import Result, Status
 from freshcall.engine import receipts
 from freshcall.engine.cache import Cache
 from freshcall.engine.call import Call, Options
-from freshcall.engine.ports import Changes, Row
+from freshcall.engine.ports import Row
 from freshcall.engine.receipts import Presented, Receipt, refusal
 from freshcall.engine.records import decode
 from freshcall.engine.steps import Flow
 from freshcall.engine.tool import ReadTool, Tool, WriteTool
-from freshcall.engine.view import Objection, held_marks
+from freshcall.engine.view import Objection
 
 Write = Call[WriteTool]
 Perform = Callable[[Write, Tool[Any], Arguments, Options], Flow[Result[Any]]]
@@ -66,7 +66,7 @@ class Grounds:
                     raise self._refusal("unknown", name, "a receipt is not one that was given to this user")
                 raise self._refusal("missing", name, f"it needs the receipt of a call to {name}")
             receipt = self.presented[name].receipt
-            if receipt.holder != receipts.holder_of(read, call.caller):
+            if receipt.holder != receipts.holder_of(read, call):
                 del self.presented[name]
                 raise self._refusal(
                     "unknown", name, "the receipt is from another session or other permissions"
@@ -93,11 +93,9 @@ class Grounds:
             receipt = presented.receipt
             self._accept(name, (yield from self._link.check(receipt.epoch, receipt.clock, receipt.marks)))
 
-    def check_at(self, changes: Changes, own_hold: str) -> None:
-        """The check as of the commit that admitted the write, so that nothing can come between the two."""
-        view = replace(
-            self._link.view, held=held_marks(hold for hold in changes.holds if hold.id != own_hold)
-        )
+    def check_under(self, held: dict[int, str]) -> None:
+        """With the holds as they were at one commit, so that nothing can come between it and the check."""
+        view = replace(self._link.view, held=held)
         for name, presented in self.presented.items():
             receipt = presented.receipt
             self._accept(name, view.objection(receipt.epoch, receipt.clock, receipt.marks))
@@ -123,8 +121,8 @@ class Grounds:
             data[name] = read.dialect.data(result.value)
         if condition and not condition.holds(data, call.arguments):
             raise RequirementFailed(
-                f"{call.tool.name} did not run: its requirement ({condition.text}) is not met, or the state is "
-                "not known. Tell the user; try again only if they ask."
+                f"{call.tool.name} did not run: its requirement ({condition.text}) is not met, or the "
+                "state is not known. Tell the user; try again only if they ask."
             )
 
     def explain(self, refused: Refused) -> Flow[None]:

@@ -18,7 +18,9 @@ class Running(Struct):
     since: float
     """Monotonic, from after the store took the hold."""
     placed: Cursor | None = None
+    is_ending: bool = False
     lingers: bool = False
+    """Whether its hold stays after it has ended."""
 
     def held_since(self, changes: Changes, now: float) -> float:
         """From when every process has been able to see the change, given the commit that ended it."""
@@ -32,18 +34,20 @@ class Holds:
         self._link = link
         self.running: dict[str, Running] = {}
 
+    def held_here(self, but: str) -> dict[int, str]:
+        holds = [run.hold for name, run in self.running.copy().items() if run.hold and name != but]
+        return {mark: hold.cause for hold in holds for mark in self._link.hasher.marks(hold.marks)}
+
     def renew(self) -> Flow[None]:
         """This also places holds again after a new epoch. Raises `StoreDown`."""
         due = self._link.clock.monotonic() - RENEW_EVERY / 2
-        renewed = {
-            name: run for name, run in self.running.copy().items() if run.since <= due or not run.placed
-        }
-        if holds := [run.hold for run in renewed.values() if run.hold]:
+        live = [run for run in self.running.copy().values() if not run.is_ending]
+        renewed = [run for run in live if run.since <= due or not run.placed]
+        if holds := [run.hold for run in renewed if run.hold]:
             yield from self._link.commit(Change(holds=holds))
-        ended = [
-            name for name, run in renewed.items() if name not in self.running and run.hold and not run.lingers
-        ]
+        ended = [run.hold for run in renewed if run.hold and run.is_ending and not run.lingers]
         if ended:  # they finished during the renewal, which may have put their holds back
-            yield from self._link.commit(Change(release=ended))
-        for pulse in [run.pulse for run in renewed.values() if run.pulse]:
+            marks = {mark for hold in ended for mark in hold.marks}
+            yield from self._link.commit(Change(marks, ended[0].cause, release=[hold.id for hold in ended]))
+        for pulse in [run.pulse for run in renewed if run.pulse]:
             yield from self._link.commit(Change(batch=Batch([pulse], expect={pulse.key: pulse.revision})))

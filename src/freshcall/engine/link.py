@@ -116,7 +116,7 @@ class Link:
         yield from self._absorb(changes, asked)
         if hasher is not self.hasher and (change.stamp or change.holds):
             # The store has another secret by now, so those marks meant nothing to anyone.
-            again = Change({EVERYTHING}, "a change of secret", release=[hold.id for hold in change.holds])
+            again = Change({EVERYTHING}, "a change of secret", change.holds)
             yield from self.commit(again)
             yield from self.wait_out_lease(self.clock.monotonic())
         return changes

@@ -89,7 +89,7 @@ class Lookup:
         ahead, joined = self._flights.lead(self.key, self.flight), 0
         while ahead is not self.flight:
             yield from self._be_current()
-            if not (ahead.cursor and self._is_overtaken(ahead.cursor)):
+            if not (ahead.cursor and (yield from self._is_overtaken(ahead.cursor))):
                 landed = joined < MOST_JOINS and (yield Wait(ahead.landed, self._patience(), ahead.thread))
                 if not landed or ahead.landed.value is UNSHARED:
                     self._joins = False
@@ -108,37 +108,33 @@ class Lookup:
         useless = self.previous.observation.id if self.previous else None
         stored_key, nonce, pause, rivals = self.stored_key, random_token(), 0.002, set[str]()
         while True:
-            claim = (
-                claim_at(self._link.view.cursor, nonce) if self._joins and not self.known_outage() else None
-            )
+            wants_claim = self._joins and not self.known_outage()
+            # A claim tells others where the stamps were, so it is made only on a current view.
+            is_current = self._link.is_current(self.call.monotonic, self.call.wall)
+            claim = claim_at(self._link.view.cursor, nonce) if wants_claim and is_current else None
             found = yield from self._link.look(stored_key, useless, claim)
             if found.entry:
                 useless = found.entry.id
                 if kept := self.cache.admit(self.key, stored_key, found.entry):
                     yield from self._offer(kept)
-                if self.hit or not claim or not self._patience():
-                    return
-            elif found.rival and claim:
+            elif found.rival and wants_claim:
                 rivals.add(found.rival.partition(":")[0])
-                if (
-                    len(rivals) > MOST_JOINS
-                    or not self._patience()
-                    or self._is_overtaken(cursor_of(found.rival))
-                ):
+                if len(rivals) > MOST_JOINS or (yield from self._is_overtaken(cursor_of(found.rival))):
                     return
                 yield Sleep(pause := min(pause * 1.5, 0.05))
-            else:
-                self.flight.claimed = (stored_key, useless, claim) if claim else None
+            elif claim:
+                self.flight.claimed = (stored_key, useless, claim)
+                return
+            if self.hit or not wants_claim or self._link.down or not self._patience():
                 return
 
     def _be_current(self) -> Flow[None]:
         if not self._link.is_current(self.call.monotonic, self.call.wall):
             yield from self._link.catch_up_unless_down()
 
-    def _is_overtaken(self, cursor: Cursor) -> bool:
+    def _is_overtaken(self, cursor: Cursor) -> Flow[bool]:
         """Whether a fetch that began there is bound to fail the check, and so is not worth waiting for."""
-        objection = self._link.view.objection(*cursor, self.cache.marks(self.call))
-        return objection is not None and objection.kind != "unseen"
+        return (yield from self._link.check(*cursor, self.cache.marks(self.call))) is not None
 
     def _patience(self) -> float:
         longest = min(self.call.tool.policy.timeout or LONGEST_JOIN, LONGEST_JOIN)

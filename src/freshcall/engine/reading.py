@@ -46,6 +46,7 @@ class Reader:
         except BaseException:
             if call.parent:
                 call.parent.obstacle = f"it called {call.tool.name}, which failed"
+                call.parent.is_unwatched = True
             raise
         if call.parent:
             self._pass_up(call, served, call.parent)
@@ -139,9 +140,13 @@ class Reader:
 
     def _pass_up(self, call: Read, served: Served, parent: Frame) -> None:
         tool, seen, result = call.tool, served.observation, served.result
-        if parent.owner is not self.cache.link:
-            parent.obstacle = f"it called {tool.name} on another gateway"
-        elif result.outcome not in RESULTS or result.status is Status.STALE:
+        if served.frame:
+            parent.obstacle = served.frame.obstacle or parent.obstacle
+            parent.is_unwatched |= served.frame.is_unwatched
+        if parent.owner is not self.cache.link or result.status is Status.STALE:
+            parent.obstacle = f"it called {tool.name}, which was stale or is on another gateway"
+            parent.is_unwatched = True
+        elif result.outcome not in RESULTS:
             parent.obstacle = f"it called {tool.name}, which failed"
         elif rollout.exclusion(call, self.mode) or tool.mode == "shadow":
             parent.obstacle = f"it called {tool.name}, which is not reused"

@@ -12,6 +12,7 @@ from freshcall.core.outcomes import RESULTS
 from freshcall.core.packing import pack, unpack
 from freshcall.core.result import Status
 from freshcall.engine.cache import Cache, Read
+from freshcall.engine.call import Call
 from freshcall.engine.fetching import Served, gist
 from freshcall.engine.link import Change
 from freshcall.engine.ports import Batch, Row
@@ -59,8 +60,9 @@ def row_of(records: Records, caller: Caller, key: str, receipt: Receipt, lifetim
     return Row(key, encode(receipt), random_token(), labels, receipt.observed_at, lifetime)
 
 
-def holder_of(read: ReadTool, caller: Caller) -> str:
-    return fingerprint(spelled_out(caller.session or "") + caller.scope(Sharing("user", read.policy.vary)))
+def holder_of(read: ReadTool, call: Call[Any]) -> str:
+    setting = spelled_out(call.caller.session or "", read.home, call.options.variant)
+    return fingerprint(setting + call.caller.scope(Sharing("user", read.policy.vary)))
 
 
 def gist_hash(cache: Cache, call: Read, value: Any) -> bytes | None:
@@ -72,11 +74,13 @@ def mint(cache: Cache, records: Records, call: Read, served: Served) -> Flow[str
     tool, caller, seen, result = call.tool, call.caller, served.observation, served.result
     if result.status is Status.STALE or result.outcome not in RESULTS or cache.link.down or not seen.epoch:
         return None
+    if served.frame and served.frame.is_unwatched:
+        return None
     keyed = tool.parameters.deciding(call.arguments, tool.hidden)
     try:
         receipt = Receipt(
             tool.name,
-            holder_of(tool, caller),
+            holder_of(tool, call),
             {name: pack(value, canonical=True) for name, value in keyed.items()},
             seen.epoch,
             seen.clock,

@@ -3,6 +3,7 @@
 Keys and labels are hashed without the secret, so that changing the secret loses no operation.
 """
 
+import math
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -37,8 +38,12 @@ class Record(Struct, frozen=True):
     key: str
     revision: str
     operation: Operation
-    is_alive: bool = False
-    """Whether some process is still running its function."""
+    silent_for: float = math.inf
+    """Seconds since the process that runs its function was last heard from."""
+
+    @property
+    def is_alive(self) -> bool:
+        return self.silent_for < ABANDONED_AFTER
 
     @property
     def state(self) -> State:
@@ -107,8 +112,8 @@ def pulse_key(key: str) -> str:
 
 
 def record_in(row: Row, pulse: Row | None) -> Record:
-    is_alive = pulse is not None and pulse.age < ABANDONED_AFTER and decode(pulse, Pulse).beating
-    return Record(row.key, row.revision, decode(row, Operation), is_alive)
+    silent_for = pulse.age if pulse and decode(pulse, Pulse).beating else math.inf
+    return Record(row.key, row.revision, decode(row, Operation), silent_for)
 
 
 encode = msgspec.msgpack.Encoder().encode

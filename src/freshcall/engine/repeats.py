@@ -93,8 +93,8 @@ def check_twins(desk: Desk, intent: Intent) -> Flow[None]:
 
 def _unknown(what: str, operation: Operation) -> OutcomeUnknown:
     return OutcomeUnknown(
-        f"{what}, and its outcome is unknown: it may have taken effect. Do not send it again. A person should "
-        f"check the origin and then run `freshcall operations settle {operation.id} --as succeeded` "
+        f"{what}, and its outcome is unknown: it may have taken effect. Do not send it again. A person "
+        f"should check the origin and then run `freshcall operations settle {operation.id} --as succeeded` "
         "(or `--as rejected` if nothing happened, which allows it to be sent again).",
         operation_id=operation.id,
     )

@@ -13,6 +13,7 @@ from freshcall.core.packing import pack
 from freshcall.core.result import Confirmation
 from freshcall.engine import probing
 from freshcall.engine.desk import Desk
+from freshcall.engine.holds import HOLD_SECONDS
 from freshcall.engine.intent import Intent
 from freshcall.engine.link import Change
 from freshcall.engine.ports import Batch, Row
@@ -85,7 +86,9 @@ def reconcile(desk: Desk, intent: Intent, record: Record) -> Flow[State | None]:
     verdict = yield from probing.what_happened(
         desk, intent.call, intent.for_hook(operation_id=record.operation.id)
     )
-    if verdict is None or (verdict is False and record.is_alive):
+    # A process that has gone silent may only be paused or cut off, with the write still to send.
+    may_yet_send = record.silent_for < max(HOLD_SECONDS, intent.call.tool.policy.timeout or 0)
+    if verdict is None or (verdict is False and may_yet_send):
         return None
     state = State.REJECTED if verdict is False else State.SUCCEEDED
     result = None if isinstance(verdict, bool) else recorded(intent, record.operation, verdict)

@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from freshcall.core.caller import Caller
-from freshcall.core.errors import ConfigError
+from freshcall.core.errors import ConfigError, FieldError
 from freshcall.core.limits import Limits
 from freshcall.core.policy import Policy, Probe, ReadPolicy, Undeclared, WritePolicy
 from freshcall.core.policy_fields import (
@@ -102,8 +102,8 @@ class Config(Struct, frozen=True, kw_only=True):
 
     def section(self, name: str, convert: Converter) -> Any:
         """One of `SECTIONS` through a converter, with its mistakes located like any other."""
-        with located(self.path, name):
-            return convert(self.sections.get(name, {}))
+        with located(self.path):
+            return converted({name: self.sections.get(name, {})}, {name: convert})[name]
 
 
 @contextmanager
@@ -242,11 +242,10 @@ def _policy(table: Any) -> Policy:
         if special := next((name for name in fields if name not in Policy.__struct_fields__), None):
             known = {*ReadPolicy.__struct_fields__, *WritePolicy.__struct_fields__}
             if special not in known:
-                raise ConfigError(f"{special}: unknown field; {suggestion(special, {*known, 'kind'})}")
-            raise ConfigError('kind: is missing; write kind = "read" or kind = "write"')
+                raise FieldError(f"{special}: unknown field; {suggestion(special, {*known, 'kind'})}")
+            raise FieldError('kind: is missing; write kind = "read" or kind = "write"')
         return build_policy(Undeclared, fields)
-    with located("kind"):
-        kind = one_of("read", "write")(fields.pop("kind"))
+    kind = converted({"kind": fields.pop("kind")}, {"kind": one_of("read", "write")})["kind"]
     return build_policy(ReadPolicy, fields) if kind == "read" else build_policy(WritePolicy, fields)
 
 

@@ -128,7 +128,7 @@ class Gateway:
         approver: Hook | None = None,
         variant: str = "",
     ) -> Result[Any]:
-        """`approver` is asked for a write with `approve=True`. `variant` is more material for a read's key."""
+        """`approver` is asked for a write with `approve=True`. `variant` adds to a read's key."""
         options = options_from(receipt, operation_id, fresh, approver, variant)
         return self.perform(self.begin(tool, arguments, caller, options))
 

@@ -92,6 +92,7 @@ class Toolbox:
         schema: Mapping[str, Any] | None,
         version: str,
         description: str = "",
+        home: str = "",
         policy: Policy | None = None,
         dialect: Dialect = _PLAIN,
     ) -> Tool[Any]:
@@ -99,7 +100,7 @@ class Toolbox:
         policy, place = self._policy(name, upstream, policy)
         details = {"version": version, "description": description, "schema": schema, "dialect": dialect}
         with located(*place):
-            return self._add(name, function, Parameters(schema), policy, upstream, **details)
+            return self._add(name, function, Parameters(schema), policy, upstream, home=home, **details)
 
     def remove(self, name: str) -> None:
         self.tools.pop(name, None)

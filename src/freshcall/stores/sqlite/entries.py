@@ -95,8 +95,9 @@ class EntryFile:
         return evicted
 
     def count(self, amounts: Mapping[str, float]) -> None:
-        add = "INSERT INTO counters VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET amount = amount + excluded.amount"
-        self.database.run(lambda connection: connection.executemany(add, amounts.items()), begin="write")
+        add = "INSERT INTO counters VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET amount = amount + ?"
+        rows = [(name, amount, amount) for name, amount in amounts.items()]
+        self.database.run(lambda connection: connection.executemany(add, rows), begin="write")
 
     def counts(self) -> dict[str, float]:
         return self.database.run(
