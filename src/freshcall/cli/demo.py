@@ -1,0 +1,22 @@
+"""`freshcall demo`"""
+
+from importlib import import_module
+
+import typer
+
+app = typer.Typer(add_completion=False)
+
+
+@app.callback(invoke_without_command=True)
+def demo(context: typer.Context) -> None:
+    """See freshcall at work on a small shop, through the real proxy and a real MCP client."""
+    if context.invoked_subcommand is None:
+        from freshcall.shop.tour import run
+
+        run()
+
+
+@app.command()
+def home() -> None:
+    """See an action refused on an outdated read, in a simulated home."""
+    import_module("freshcall.cli.demo_home").run()

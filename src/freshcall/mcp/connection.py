@@ -1,0 +1,167 @@
+"""One connection to an upstream, in whichever protocol revision the upstream speaks."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from importlib import metadata
+from typing import Any
+
+import anyio
+import httpx2
+import mcp_types as types
+from mcp.shared import inbound
+from mcp.shared.dispatcher import CallOptions
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
+
+from freshcall.mcp.errors import UpstreamError, UpstreamLost, UpstreamStatus, UpstreamUnreachable
+from freshcall.mcp.transports import HttpFailure, open_streams
+from freshcall.mcp.upstream import Upstream
+from freshcall.mcp.wire import Json
+
+START_TIMEOUT = 120.0
+"""Long, because `npx` and `uvx` may have to install the server first."""
+_PROBE_TIMEOUT = 10.0
+IDENTITY = {"name": "freshcall", "version": metadata.version("freshcall")}
+
+
+class Connection:
+    """Lives from `open` until either side closes it. The two callbacks get what the upstream sends."""
+
+    def __init__(
+        self,
+        upstream: Upstream,
+        on_request: Callable[[str, Json], Awaitable[Json]],
+        on_notice: Callable[[str, Json], Awaitable[None]],
+    ) -> None:
+        self._upstream = upstream
+        self._on_request = on_request
+        self._on_notice = on_notice
+        self._lifetime = anyio.CancelScope()
+        self.alive = False
+        self.version = LATEST_MODERN_VERSION
+        self.capabilities: Json = {}
+        self.server_info: Json = {}
+        self.instructions: str | None = None
+
+    @property
+    def modern(self) -> bool:
+        return self.version not in HANDSHAKE_PROTOCOL_VERSIONS
+
+    async def open(self, capabilities: Json, headers: Mapping[str, str], *, modern_first: bool) -> None:
+        started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._runner = asyncio.create_task(self._run(headers, started))
+        try:
+            async with asyncio.timeout(START_TIMEOUT):
+                await asyncio.shield(started)
+                await self._negotiate(capabilities, modern_first)
+        except BaseException:
+            await self.close()
+            raise
+
+    async def close(self) -> None:
+        self.alive = False
+        self._lifetime.cancel()
+        await asyncio.wait([self._runner])
+
+    async def request(
+        self, method: str, params: Json, capabilities: Json, options: CallOptions | None = None
+    ) -> Json:
+        options = {**options} if options else {}
+        headers = options["headers"] = {**options.get("headers", {})}
+        if method != "initialize":
+            headers[inbound.MCP_PROTOCOL_VERSION_HEADER] = self.version
+        if self.modern:
+            envelope = {
+                types.PROTOCOL_VERSION_META_KEY: self.version,
+                types.CLIENT_INFO_META_KEY: IDENTITY,
+                types.CLIENT_CAPABILITIES_META_KEY: capabilities,
+            }
+            params = {**params, "_meta": {**params.get("_meta", {}), **envelope}}
+            headers[inbound.MCP_METHOD_HEADER] = method
+            if subject := inbound.NAME_BEARING_METHODS.get(method):
+                headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(params[subject])
+        try:
+            return await self._dispatcher.send_raw_request(method, params, options)
+        except ConnectionClosedError as closed:
+            raise self._explain(closed.__cause__) from closed
+
+    async def notify(self, method: str) -> None:
+        await self._dispatcher.notify(
+            method, None, {"headers": {inbound.MCP_PROTOCOL_VERSION_HEADER: self.version}}
+        )
+
+    async def _run(self, headers: Mapping[str, str], started: asyncio.Future[None]) -> None:
+        async def on_request(_: object, method: str, params: Mapping[str, Any] | None) -> Json:
+            return await self._on_request(method, dict(params or {}))
+
+        async def on_notice(_: object, method: str, params: Mapping[str, Any] | None) -> None:
+            await self._on_notice(method, dict(params or {}))
+
+        async def dispatch(*, task_status: Any) -> None:
+            await self._dispatcher.run(on_request, on_notice, task_status=task_status)
+            self.alive = False
+
+        try:
+            with self._lifetime:
+                async with (
+                    open_streams(self._upstream.config, headers) as streams,
+                    anyio.create_task_group() as tasks,
+                ):
+                    self._dispatcher: JSONRPCDispatcher[Any] = JSONRPCDispatcher(*streams)
+                    await tasks.start(dispatch)
+                    self.alive = True
+                    started.set_result(None)
+        except Exception as error:
+            # Once it has started, each waiting request learns of the failure from the dispatcher.
+            if not started.done():
+                started.set_exception(error)
+        finally:
+            self.alive = False
+
+    async def _negotiate(self, capabilities: Json, modern_first: bool) -> None:
+        if modern_first:
+            with suppress(MCPError, UpstreamError):
+                return await self._discover(capabilities)
+        try:
+            await self._initialize(capabilities)
+        except MCPError as refusal:
+            # Also after a probe that timed out: a slow server that took it now refuses the handshake.
+            try:
+                await self._discover(capabilities)
+            except MCPError:
+                raise refusal from None
+
+    async def _discover(self, capabilities: Json) -> None:
+        self.version = LATEST_MODERN_VERSION
+        options: CallOptions = {"timeout": _PROBE_TIMEOUT, "cancel_on_abandon": False}
+        found = await self.request("server/discover", {}, capabilities, options)
+        if self.version not in found.get("supportedVersions", ()):
+            raise MCPError(types.UNSUPPORTED_PROTOCOL_VERSION, f"it does not speak {self.version}")
+        self._adopt(found, found.get("_meta", {}).get(types.SERVER_INFO_META_KEY))
+
+    async def _initialize(self, capabilities: Json) -> None:
+        self.version = LATEST_HANDSHAKE_VERSION
+        offer = {"protocolVersion": self.version, "capabilities": capabilities, "clientInfo": IDENTITY}
+        found = await self.request("initialize", offer, capabilities, {"cancel_on_abandon": False})
+        if (version := found.get("protocolVersion")) not in HANDSHAKE_PROTOCOL_VERSIONS:
+            raise MCPError(types.UNSUPPORTED_PROTOCOL_VERSION, f"it speaks the unknown revision {version!r}")
+        self.version = found["protocolVersion"]
+        self._adopt(found, found.get("serverInfo"))
+        await self.notify("notifications/initialized")
+
+    def _adopt(self, found: Json, server_info: Json | None) -> None:
+        self.capabilities = found.get("capabilities") or {}
+        self.server_info = server_info or {}
+        self.instructions = found.get("instructions")
+
+    def _explain(self, cause: BaseException | None) -> UpstreamError:
+        name = self._upstream.name
+        if isinstance(cause, HttpFailure):
+            return UpstreamStatus(name, cause.status_code)
+        if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
+            return UpstreamUnreachable(name, f"no connection to its URL ({cause or 'timed out'})")
+        return UpstreamLost(name)

@@ -1,0 +1,117 @@
+"""The proxy on standard input and output: one client, who is the local user."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from mcp.server.context import CallNext, HandlerResult
+from mcp.server.runner import serve_dual_era_loop
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from freshcall.gateway.facade import Gateway
+from freshcall.mcp import hits
+from freshcall.mcp.catalog import Catalog
+from freshcall.mcp.client import Client
+from freshcall.mcp.front import Front
+from freshcall.mcp.links import Route
+from freshcall.mcp.pipes import standard_streams
+from freshcall.mcp.upstream import Upstream, local_caller
+from freshcall.mcp.visit import Context
+
+_WAIT_FOR_CLIENT = 0.25
+_LONGEST_FAREWELL = 30.0
+_OPENINGS = ("initialize", "server/discover")
+
+
+class StdioProxy:
+    """Upstreams start when the client has said what it can do, since their tools may depend on that.
+
+    If the client is slow to speak they first start without it, so that a mistake in the config shows at once.
+    """
+
+    def __init__(self, gateway: Gateway, upstreams: Sequence[Upstream] | None = None) -> None:
+        self._gateway = gateway
+        self._caller = local_caller(gateway.config)
+        nobody = Client()
+        self.catalog = Catalog(gateway, lambda *_: Route(client=self._front.sole_client or nobody), upstreams)
+        self._front: Front = Front(self.catalog, lambda _: self._caller)
+        self._front.server.middleware.insert(0, self._await_upstreams)
+        self._met, self._connected, self._loaded = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._version: str | None = None
+        self._in_flight = 0
+        self._has_started = False
+
+    async def run(self, on_start: Callable[[], None] = lambda: None) -> None:
+        """Until the client closes standard input. `on_start` runs once the tools are known."""
+        serving, starting = asyncio.create_task(self._serve()), asyncio.create_task(self._start(on_start))
+        try:
+            await asyncio.wait([serving, starting], return_when=asyncio.FIRST_COMPLETED)
+            if starting.done():
+                starting.result()
+            await serving
+        finally:
+            for task in (starting, serving):
+                task.cancel()
+            await asyncio.gather(starting, serving, return_exceptions=True)
+            await self._front.close()
+
+    async def _start(self, on_start: Callable[[], None]) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._met.wait(), _WAIT_FOR_CLIENT)
+        has_client = self._met.is_set()
+        await self.catalog.start(self._connected.set if has_client else None)
+        on_start()
+        self._has_started = True
+        if not has_client:
+            await self._met.wait()
+            await self.catalog.close()
+            await self.catalog.start(self._connected.set)
+        self._loaded.set()
+
+    async def _serve(self) -> None:
+        async with standard_streams(self._shortcut) as (incoming, outgoing):
+            lingering: Any = self._with_farewell(incoming)
+            await serve_dual_era_loop(self._front.server, lingering, outgoing, lifespan_state=None)
+
+    async def _with_farewell(self, incoming: AsyncIterable[object]) -> AsyncIterator[object]:
+        """The SDK cancels all work at the end of input, which would leave a write's outcome unknown."""
+        async for message in incoming:
+            yield message
+        deadline = time.monotonic() + _LONGEST_FAREWELL
+        while True:
+            await asyncio.sleep(0.01)
+            if (self._has_started and not self._in_flight) or time.monotonic() > deadline:
+                return
+
+    async def _await_upstreams(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        if ctx.request_id is None:
+            return await call_next(ctx)
+        if not self._met.is_set() and (
+            ctx.method in _OPENINGS or ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+        ):
+            self._front.sole_client = self._front.client_of(ctx)
+            self._met.set()
+        will_end = ctx.method != "subscriptions/listen"
+        self._in_flight += will_end
+        try:
+            if ctx.method in _OPENINGS:
+                # The handshake does not wait for the tools: an upstream may want roots before it lists them.
+                await self._connected.wait()
+            elif self._met.is_set():
+                await self._loaded.wait()
+                self._version = ctx.protocol_version
+            return await call_next(ctx)
+        finally:
+            self._in_flight -= will_end
+
+    def _shortcut(self, line: bytes) -> bytes | None:
+        client, request, version = self._front.sole_client, hits.read_call(line), self._version
+        if client is not None and request is None and b"list_changed" in line:
+            # Now, or the next call could overtake a change of roots on its way through the SDK.
+            client.doubt_roots()
+        if client is None or request is None or version is None or client.must_ask_roots:
+            return None
+        call = hits.begin(self._gateway, request, self._caller, version, client.roots_digest)
+        return hits.reply(self._gateway, request, call, version) if call else None

@@ -1,0 +1,62 @@
+"""Opens the message streams to an upstream: a child process or a URL."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+import httpx2
+from mcp.client.stdio import StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+
+from freshcall.gateway.config import UpstreamConfig
+
+# The gateway's timeout bounds each call, and a stream of notifications may stay quiet for hours.
+_HTTP_TIMEOUT = httpx2.Timeout(30, read=None)
+# The gateway's `max_concurrency` bounds the calls; a second bound here would let idle streams starve them.
+_HTTP_LIMITS = httpx2.Limits(max_connections=None)
+# With these statuses the protocol itself answers, in the body or by ending the session.
+_PROTOCOL_STATUSES = (400, 404)
+
+
+class HttpFailure(httpx2.RequestError):
+    """An error status. The SDK would drop the number, which decides whether a write may run again."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        super().__init__(f"HTTP {response.status_code} {response.reason_phrase}")
+        self.status_code = response.status_code
+
+
+async def _keep_status(response: httpx2.Response) -> None:
+    if (
+        response.request.method == "POST"
+        and response.is_error
+        and response.status_code not in _PROTOCOL_STATUSES
+    ):
+        raise HttpFailure(response)
+
+
+@asynccontextmanager
+async def open_streams(
+    upstream: UpstreamConfig, headers: Mapping[str, str]
+) -> AsyncIterator[tuple[Any, Any]]:
+    if upstream.url is None:
+        program, *arguments = upstream.command
+        child = StdioServerParameters(
+            command=program, args=arguments, env=dict(upstream.env), cwd=upstream.cwd
+        )
+        async with stdio_client(child) as streams:
+            yield streams
+        return
+    http = httpx2.AsyncClient(
+        headers={**upstream.headers, **headers},
+        timeout=_HTTP_TIMEOUT,
+        limits=_HTTP_LIMITS,
+        event_hooks={"response": [_keep_status]},
+    )
+    transport = streamable_http_client(
+        upstream.url, http_client=http, max_sse_event_size=None, keep_open_on_network_error=True
+    )
+    async with http, transport as streams:
+        yield streams
