@@ -86,13 +86,14 @@ STORABLE = [
 
 
 @pytest.mark.parametrize("value", STORABLE, ids=lambda value: type(value).__name__)
-def test_a_hit_has_the_value_and_type_of_the_miss(gateway, value):
-    read = gateway.read(ttl=9, name="read")(lambda: [value])
+@pytest.mark.parametrize("rows", [1, 8])
+def test_a_hit_has_the_value_and_type_of_the_miss(gateway, value, rows):
+    read = gateway.read(ttl=9, name="read")(lambda: [value] * rows)
     read()
     for _ in range(4):
         hit = read.call()
-        assert (hit.status, type(hit.value[0]), repr(hit.value)) == ("hit", type(value), repr([value]))
-        assert hit.value == [value]
+        assert (hit.status, type(hit.value[0]), repr(hit.value)) == ("hit", type(value), repr([value] * rows))
+        assert hit.value == [value] * rows
 
 
 def test_a_class_defined_in_a_function_is_not_confused_with_its_namesake():
@@ -160,6 +161,8 @@ values = st.recursive(
             st.dictionaries(leaves, inner),
             st.sets(st.integers()),
         ),
+        inner.map(lambda row: [row] * 7),
+        st.lists(st.fixed_dictionaries({"a": inner, "b": leaves}), min_size=6, max_size=7),
         *(st.builds(Slotted, inner), st.builds(Record, inner), st.builds(Point, st.just(1), inner)),
     ),
     max_leaves=20,

@@ -15,6 +15,7 @@ COMMANDS = {
     "call": "Call one tool, from a script",
     "invalidate": "Outdate cached results, or erase a user",
     "operations": "List, approve, settle and undo writes",
+    "feeds": "Show, run or forget feeds of outside changes",
     "stats": "Show the counters",
     "simulate": "Replay recorded traffic, or suggest a policy from it",
     "prefix": "Find where requests break the provider's prompt cache",

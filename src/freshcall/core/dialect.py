@@ -8,6 +8,9 @@ from freshcall.core.plain import as_text, parsed
 
 
 class Dialect:
+    rechecks = False
+    """Whether every write that rests on this read repeats it, and goes on only if the gist is the same."""
+
     def data(self, value: Any) -> Any:
         """What `result` tags, `require` and comparisons see."""
         return parsed(value)

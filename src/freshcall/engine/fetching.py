@@ -97,11 +97,7 @@ def packed(call: Read, fetched: Fetched, limits: Limits) -> bytes:
 
 
 def gist(call: Read, value: Any) -> bytes | None:
-    """Equal for results that say the same; None if that cannot be told."""
-    try:
-        return pack(call.tool.dialect.gist(value), canonical=True)
-    except Unfaithful:
-        return None
+    return call.tool.gist(value)
 
 
 def new_id() -> int:

@@ -101,22 +101,22 @@ class Grounds:
             self._accept(name, view.objection(receipt.epoch, receipt.clock, receipt.marks))
 
     def read_again(self, must_be_equal: bool) -> Flow[None]:
-        """Test `require`, and after an approval that the values are the ones approved, on new reads."""
-        call, condition = self._call, self._call.tool.policy.require
-        if not (condition or must_be_equal):
-            return
-        data = {}
+        """Test `require` on new reads; after an approval, also that their values are unchanged."""
+        call, condition, data = self._call, self._call.tool.policy.require, {}
         for name, (read, _) in self._reads.items():
+            compares = must_be_equal or read.dialect.rechecks
+            if not (condition or compares):
+                continue
             result = yield from self._read(name, fresh=True)
             if result is None:
                 raise RequirementFailed(
                     f"{call.tool.name} did not run: {name} could not be read to check the state. "
                     "Tell the user; try again only if they ask."
                 )
-            gist = receipts.gist_hash(self._cache, replace(call, tool=read), result.value)  # type: ignore[arg-type]
-            if must_be_equal and (gist is None or gist != self.presented[name].receipt.gist):
+            had = self.presented[name].receipt.gist
+            if compares and (had is None or had != receipts.gist_hash(self._cache, read, result.value)):
                 raise self._refusal(
-                    "outdated", name, f"what {name} returns changed while it awaited approval"
+                    "outdated", name, f"the receipt is outdated: what {name} returns has changed"
                 )
             data[name] = read.dialect.data(result.value)
         if condition and not condition.holds(data, call.arguments):

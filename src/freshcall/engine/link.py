@@ -5,6 +5,7 @@ from threading import Lock
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from freshcall.core.clock import Clock
 from freshcall.core.errors import StoreDown, WrongStore
@@ -50,6 +51,7 @@ class Link:
         """While true, reads leave the store alone. Only `Debts.recover` clears it."""
         self.hasher = Hasher(secret or random_token(32), application)
         self._secret_is_given = secret is not None
+        self._standing: tuple[Hold, ...] = ()
         self.lock = Lock()
 
     def is_current(self, monotonic: float, wall: float) -> bool:
@@ -126,7 +128,7 @@ class Link:
         while self.store.is_shared and (left := since + LEASE_WAIT - self.clock.monotonic()) > 1e-7:
             yield Sleep(left)
 
-    def agree_on_secret(self, replace: bool = False) -> Flow[None]:
+    def agree_on_secret(self, overrule: bool = False) -> Flow[None]:
         """Raises `WrongStore` if this process would hash differently from the others on the store."""
         secret = self.hasher.secret
         ours = (
@@ -134,7 +136,7 @@ class Link:
             if self._secret_is_given
             else f"kept:{secret}"
         )
-        agreed = yield from self.ask(self.store.agree, "secret", ours, replace)
+        agreed = yield from self.ask(self.store.agree, "secret", ours, overrule)
         if agreed == ours:
             return
         if self._secret_is_given or not agreed.startswith("kept:"):
@@ -153,8 +155,15 @@ class Link:
             except WrongStore as error:
                 self.mark_down(error)
                 raise
+            if self._standing:  # a dead feed cannot put its own hold back
+                again = Update(holds=self._standing)
+                changes = (yield from self.ask(self.store.commit, self._cursor(), again, None)) or changes
         with self.lock:
             self.view = self.view.after(changes, *asked)
+            if self.view.clock == changes.clock and (changes.holds or self._standing):
+                self._standing = tuple(
+                    replace(h, kind="standing") for h in changes.holds if h.kind != "timed"
+                )
 
     def _cursor(self, since: int | None = None) -> Cursor:
         view = self.view

@@ -13,7 +13,7 @@ from freshcall.core.packing import pack, unpack
 from freshcall.core.result import Status
 from freshcall.engine.cache import Cache, Read
 from freshcall.engine.call import Call
-from freshcall.engine.fetching import Served, gist
+from freshcall.engine.fetching import Served
 from freshcall.engine.link import Change
 from freshcall.engine.ports import Batch, Row
 from freshcall.engine.records import Records, encode
@@ -65,8 +65,8 @@ def holder_of(read: ReadTool, call: Call[Any]) -> str:
     return fingerprint(setting + call.caller.scope(Sharing("user", read.policy.vary)))
 
 
-def gist_hash(cache: Cache, call: Read, value: Any) -> bytes | None:
-    said = gist(call, value)
+def gist_hash(cache: Cache, read: ReadTool, value: Any) -> bytes | None:
+    said = read.gist(value)
     return said and cache.link.hasher.digest(said)
 
 
@@ -86,7 +86,7 @@ def mint(cache: Cache, records: Records, call: Read, served: Served) -> Flow[str
             seen.clock,
             seen.marks + cache.caller_marks(call),
             seen.observed_at,
-            gist_hash(cache, call, result.value),
+            gist_hash(cache, tool, result.value),
         )
         token = f"r_{random_token(10)}"
         lifetime = max(tool.receipt_ttls.values()) + REMEMBERED

@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from freshcall.core.buckets import round_down
 from freshcall.core.caller import Caller, Sharing
 from freshcall.core.dialect import Dialect
+from freshcall.core.errors import Unfaithful
 from freshcall.core.hashing import fingerprint
 from freshcall.core.limits import Limits
 from freshcall.core.packing import pack
@@ -98,6 +99,13 @@ class ReadTool(Tool[ReadPolicy]):
         return arguments | {
             name: round_down(arguments[name], buckets[name]) for name in buckets if name in arguments
         }
+
+    def gist(self, value: Any) -> bytes | None:
+        """Equal for results that say the same; None if that cannot be told."""
+        try:
+            return pack(self.dialect.gist(value), canonical=True)
+        except Unfaithful:
+            return None
 
     def give_receipts(self, write: str, receipt_ttl: float) -> None:
         self.receipt_ttls[write] = receipt_ttl

@@ -19,8 +19,11 @@ class Head(Struct):
     """Each with its deadline."""
 
     @classmethod
-    def new(cls) -> "Head":
-        return cls(random_token())
+    def new(cls, old: "Head | None" = None) -> "Head":
+        """Feeds' holds carry over from `old` as standing ones: a live feed replaces its own."""
+        lasting = [hold for hold, _ in old.holds.values() if hold.kind != "timed"] if old else []
+        holds = {hold.id: (replace(hold, kind="standing", placed=0), math.inf) for hold in lasting}
+        return cls(random_token(), holds=holds)
 
     def next_deadline(self) -> float:
         return min((deadline for _, deadline in self.holds.values()), default=math.inf)

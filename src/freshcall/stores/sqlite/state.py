@@ -99,7 +99,7 @@ class StateFile:
 
     def _start_epoch(self, connection: Connection) -> Head:
         connection.execute("DELETE FROM stamps")
-        self._save(connection, head := Head.new(), [])
+        self._save(connection, head := Head.new(_head(connection)), [])
         return head
 
     def _save(self, connection: Connection, head: Head, stamps: list[Stamp]) -> None:
