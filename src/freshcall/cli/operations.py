@@ -16,6 +16,7 @@ from freshcall.core.operation import Operation
 from freshcall.core.outcomes import RESULTS
 from freshcall.core.plain import as_text
 from freshcall.core.quantities import seconds
+from freshcall.engine.counters import printable
 from freshcall.engine.oversight import Query
 from freshcall.engine.steps import Flow
 from freshcall.gateway import shown
@@ -110,7 +111,18 @@ def settle(
 
 
 def _with_tools(gateway: Gateway, flow: Flow[Any]) -> Any:
-    return gateway.run(flow)
+    """With the config's MCP upstreams started, if it has any."""
+    if not any(upstream.command or upstream.url for upstream in gateway.config.upstreams.values()):
+        return gateway.run(flow)
+    import asyncio
+
+    from freshcall.mcp.catalog import Catalog
+
+    async def connected() -> Any:
+        async with Catalog(gateway).running():
+            return await gateway.arun(flow)
+
+    return asyncio.run(connected())
 
 
 def _time(text: str | None) -> datetime | None:
@@ -134,7 +146,7 @@ def _cell(value: Any) -> str:
 
 def _printable(value: Any) -> str:
     """Arguments and IDs come from models, and must not steer the terminal of whoever approves them."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in _cell(value))
+    return printable(_cell(value))
 
 
 def _print_one(operation: Operation, as_json: bool) -> None:

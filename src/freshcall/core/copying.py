@@ -82,13 +82,13 @@ class _Planner:
 
     def _record(self, record: Any) -> Copier:
         self.weight += 2 * _COPIER_WEIGHT
-        allocate, slots = partial(*_allocation(record)), classes.slots_of(record.__class__)
+        (allocate, seed), slots = _allocation(record), classes.slots_of(record.__class__)
         state = [
             (slots[name].__set__, part, self.plan(part)) for name, part in classes.state_of(record).items()
         ]
 
         def copy() -> Any:
-            result = allocate()
+            result = allocate(seed)
             for assign, part, copy_part in state:
                 assign(result, copy_part() if copy_part else part)
             return result
@@ -97,7 +97,7 @@ class _Planner:
 
     def _by_columns(self, rows: list[Any]) -> Copier | None:
         """Gives an iterable of copies of the rows. None unless they are mutable and alike."""
-        kind, first = type(rows[0]), rows[0]
+        kind, first = rows[0].__class__, rows[0]
         if len(set(map(type, rows))) > 1:
             return None
         if kind in (list, set) and _all_immutable(chain.from_iterable(rows)):

@@ -1,5 +1,6 @@
 """The hit check, and moving observations between the memory tier and the store."""
 
+from bisect import bisect_left
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +14,7 @@ from freshcall.engine.link import Change, Link
 from freshcall.engine.observation import Kept, observation_in
 from freshcall.engine.ports import Entry
 from freshcall.engine.steps import Flow
+from freshcall.engine.tallies import AGES
 from freshcall.engine.tier import WARM_AT, Tier
 from freshcall.engine.tool import ReadTool, Tool
 from freshcall.engine.view import Objection
@@ -63,9 +65,13 @@ class Cache:
 
     def use(self, call: Read, kept: Kept) -> None:
         """Count a hit."""
-        counts = call.tool.counts
-        counts["hit"] += 1
-        counts["seconds_saved"] += kept.observation.seconds
+        tool, seen = call.tool, kept.observation
+        tally = tool.tallies.by_permissions.get(call.caller.permissions) or tool.tally(call.caller)
+        age = call.wall - seen.observed_at  # below 0 for a call that waited for the fetch
+        tally.hits_by_age[bisect_left(AGES, age)] += 1
+        tally.age_seconds += age if age > 0.0 else 0.0
+        tally.seconds_saved += seen.seconds
+        tally.dollars_saved += tool.policy.cost
 
     def value(self, call: Read, kept: Kept) -> Any:
         """A private copy. Raises `Unfaithful` if the bytes cannot be turned back in this process."""

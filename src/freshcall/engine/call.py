@@ -32,6 +32,8 @@ class Options(Struct, frozen=True, kw_only=True):
     """Anything else that decides a read's result."""
     mint: bool = True
     """Whether a read that gives receipts gives one now."""
+    is_recheck: bool = False
+    """Whether it runs behind a hit, with no caller waiting."""
 
 
 NO_OPTIONS = Options()
@@ -75,7 +77,7 @@ def authorize(call: Call[Any], hook: Authorize | None) -> Flow[None]:
 
 def check_permissions(call: Call[Any]) -> None:
     if missing := call.tool.permissions.difference(call.caller.permissions):
-        call.tool.counts["denied"] += 1
+        call.tool.tally(call.caller).counts["denied"] += 1
         raise NotAllowed(
             f"{call.tool.name} needs a permission that this user lacks ({', '.join(sorted(missing))}). "
             "Do not try again."
@@ -88,7 +90,7 @@ def hook_arguments(call: Call[Any]) -> tuple[Caller, str, Arguments]:
 
 def accept_verdict(call: Call[Any], verdict: object) -> None:
     if not verdict:
-        call.tool.counts["denied"] += 1
+        call.tool.tally(call.caller).counts["denied"] += 1
         raise NotAllowed(f"This user may not call {call.tool.name} with these arguments. Do not try again.")
     call.authorized = True
 

@@ -126,15 +126,19 @@ class Engine:
             if type(call.tool) is ReadTool
             else writing.write(self.desk, call, self._authorize)
         )
-        for observer in self.observers:
-            flow = observer(call, flow)
-        return flow
+        return self._observed(call, flow)
 
     def cached(self, call: Call[Any]) -> Flow[Result[Any] | None]:
         if type(call.tool) is not ReadTool:
             return None
         yield from authorize(call, self._authorize)
-        return (yield from self.reader.cached(call))
+        hit = yield from self.reader.cached(call)
+        return hit and (yield from self._observed(call, _ended(hit)))
+
+    def _observed(self, call: Call[Any], flow: Flow[Result[Any]]) -> Flow[Result[Any]]:
+        for observer in self.observers:
+            flow = observer(call, flow)
+        return flow
 
     def _read(self, call: Read) -> Flow[Result[Any]]:
         yield from authorize(call, self._authorize)
@@ -191,3 +195,8 @@ class Engine:
         self.counters.forget_unflushed()
         for tool in self.desk.tools.values():
             tool.upstream.reset()
+
+
+def _ended(result: Result[Any]) -> Flow[Result[Any]]:
+    yield from ()
+    return result

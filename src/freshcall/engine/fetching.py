@@ -67,7 +67,7 @@ def fetch(cache: Cache, call: Read, cursor: Cursor) -> Flow[Fetched]:
 def as_fetched(call: Read, fetched: Fetched, status: Status, reason: str) -> Served:
     """The origin's own answer; or its exception, raised."""
     answer, seen, tool = fetched.answer, fetched.observation, call.tool
-    tool.counts[status] += 1
+    tool.counts["recheck" if call.options.is_recheck else status] += 1
     if answer.error:
         raise answer.error
     expires_at = moment(seen.expires_at) if status is Status.MISS and answer.outcome in RESULTS else None

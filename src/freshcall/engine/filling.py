@@ -6,7 +6,7 @@ from freshcall.core.errors import Busy, Unfaithful
 from freshcall.core.limits import Limits
 from freshcall.core.outcomes import RESULTS, Outcome
 from freshcall.core.result import Status
-from freshcall.engine import fetching, outages
+from freshcall.engine import fetching, outages, rollout
 from freshcall.engine.cache import key_mark
 from freshcall.engine.fetching import Fetched, Served, as_fetched
 from freshcall.engine.flights import UNSHARED
@@ -51,13 +51,13 @@ def _keep(lookup: Lookup, fetched: Fetched, limits: Limits) -> Flow[Served]:
             key = (tool, call.caller.scope(tool.sharing), key[2], key[3])
     except Unfaithful as error:
         lookup.landing = UNSHARED
-        yield from _retire_previous(lookup, None)
+        yield from _retire_previous(lookup, fetched, None)
         return as_fetched(call, fetched, Status.BYPASS, f"not storable: {error}")
     if objection := cache.link.view.objection(seen.epoch, seen.clock, seen.marks):
         return as_fetched(
             call, fetched, Status.MISS, str(objection) if objection.kind == "held" else lookup.reason
         )
-    yield from _retire_previous(lookup, seen.packed)
+    yield from _retire_previous(lookup, fetched, seen.packed)
     stored_key = cache.stored_key(call, key)
     kept = Kept(seen, key_mark(stored_key), tool.policy.sensitive or frame.sensitive)
     # Those who joined under a wider key may not have a result that turned out to be narrower.
@@ -66,7 +66,7 @@ def _keep(lookup: Lookup, fetched: Fetched, limits: Limits) -> Flow[Served]:
     return as_fetched(call, fetched, Status.MISS, lookup.reason)
 
 
-def _retire_previous(lookup: Lookup, packed: bytes | None) -> Flow[None]:
+def _retire_previous(lookup: Lookup, fetched: Fetched, packed: bytes | None) -> Flow[None]:
     """Other processes may still be serving what this result has just shown to be wrong."""
     previous = lookup.previous
     if (
@@ -76,4 +76,7 @@ def _retire_previous(lookup: Lookup, packed: bytes | None) -> Flow[None]:
     ):
         return
     if lookup.call.wall < previous.observation.expires_at:
+        yield from rollout.count_violation(
+            lookup.cache.link, lookup.call, previous.observation, fetched.answer.value
+        )
         yield from lookup.cache.retire(previous.observation.id, "a newer result")

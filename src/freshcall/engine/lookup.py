@@ -45,6 +45,8 @@ class Lookup:
             yield from self._offer(kept)
         if not self.hit and self._joins:
             yield from self._join_or_lead()
+        if not self.hit and (kept := self.cache.tier.get(self.key)) and kept is not self.previous:
+            yield from self._offer(kept)  # a flight landed while this call was catching up
         if not self.hit:
             yield from self._look_in_store()
 
@@ -107,12 +109,13 @@ class Lookup:
             return
         useless = self.previous.observation.id if self.previous else None
         stored_key, nonce, pause, rivals = self.stored_key, random_token(), 0.002, set[str]()
+        # A claim tells others where the stamps were, so it is made only on a current view.
+        is_current = self._link.is_current(self.call.monotonic, self.call.wall)
         while True:
             wants_claim = self._joins and not self.known_outage()
-            # A claim tells others where the stamps were, so it is made only on a current view.
-            is_current = self._link.is_current(self.call.monotonic, self.call.wall)
             claim = claim_at(self._link.view.cursor, nonce) if wants_claim and is_current else None
             found = yield from self._link.look(stored_key, useless, claim)
+            is_current = True
             if found.entry:
                 useless = found.entry.id
                 if kept := self.cache.admit(self.key, stored_key, found.entry):

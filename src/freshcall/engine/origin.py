@@ -54,6 +54,7 @@ def ask_origin(
         error = raised
     finally:
         frame.is_open = False
+        tool.is_sensitive |= frame.sensitive
         if run.straggler:
             run.straggler.listen(leave)
         else:

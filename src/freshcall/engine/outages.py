@@ -12,6 +12,7 @@ from freshcall.engine.fetching import Fetched, Served, new_id
 from freshcall.engine.lookup import Lookup
 from freshcall.engine.observation import Kept
 from freshcall.engine.steps import Flow
+from freshcall.engine.tallies import count_stale
 
 
 def note(lookup: Lookup, fetched: Fetched) -> Flow[None]:
@@ -47,7 +48,8 @@ def stale(lookup: Lookup, outcome: Outcome) -> Flow[Served | None]:
     if lookup.cache.is_outdated(call, previous):
         return None
     served = lookup.serve(previous, Status.STALE, f"{lookup.reason}, and the origin failed ({outcome})")
-    call.tool.counts["stale"] += served is not None
+    if served:
+        count_stale(call.tool.counts, link.clock.wall() - previous.observation.observed_at)
     return served
 
 

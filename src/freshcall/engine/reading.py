@@ -5,6 +5,7 @@ The origin is always there to fall back on: whatever goes wrong with the store e
 
 from collections.abc import Callable
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 from msgspec.structs import replace
@@ -54,6 +55,7 @@ class Reader:
 
     def cached(self, call: Read) -> Flow[Result[Any] | None]:
         """A hit or None, without ever asking the origin."""
+        yield from rollout.follow_demotion(self._records, call)
         if not call.key or rollout.exclusion(call, self.mode) or "shadow" in (self.mode, call.tool.mode):
             return None
         lookup = Lookup(self.cache, self.flights, call, call.key, joins=False)
@@ -72,6 +74,7 @@ class Reader:
     def _serve(self, call: Read) -> Flow[Served]:
         if reason := call.unkeyable or rollout.exclusion(call, self.mode):
             return (yield from fetching.bypass(self.cache, call, reason))
+        yield from rollout.follow_demotion(self._records, call)
         if "shadow" in (self.mode, call.tool.mode):
             return (yield from self._look_up(call, self._in_shadow, joins=False))
         return (yield from self._look_up(call, self._hit_or_fill, joins=not call.options.fresh))
@@ -107,7 +110,7 @@ class Reader:
         verifies = rollout.is_sampled(call)
         if (is_due or verifies) and seen.id not in self.rechecking:
             self.rechecking.add(seen.id)
-            yield Spawn(self._recheck(call, lookup.hit, verifies))
+            yield Spawn(self._recheck(_for_recheck(call), lookup.hit, verifies))
         return lookup.hit
 
     def _in_shadow(self, lookup: Lookup) -> Flow[Served]:
@@ -115,26 +118,20 @@ class Reader:
         if not lookup.hit:
             lookup.previous = None  # so that nothing stale, and no remembered outage, is served
             return (yield from fill(lookup, self._limits))
-        served = yield from fetching.bypass(self.cache, lookup.call, "shadow mode")
-        if served.result.outcome in RESULTS:
-            rollout.score_shadow(lookup.call, lookup.hit, served)
-        return served
+        asking = fetching.bypass(self.cache, lookup.call, rollout.shadow_reason(lookup.call.tool))
+        return (yield from rollout.score_shadow(self.cache.link, lookup.call, lookup.hit, asking))
 
     def _recheck(self, call: Read, hit: Served, verifies: bool) -> Flow[None]:
         """Behind a hit, ask the origin as the same caller: for `refresh_ahead`, or to `verify`."""
-        again = replace(call, options=replace(call.options, fresh=True), parent=None)
+        truth: Served | Exception
         try:
-            served = yield from self._look_up(again, lambda lookup: fill(lookup, self._limits), joins=False)
-            view, seen = self.cache.link.view, hit.observation
-            # A difference that a write explains is not the policy's fault.
-            if (
-                verifies
-                and served.result.outcome in RESULTS
-                and not view.objection(seen.epoch, seen.clock, seen.marks)
-            ):
-                rollout.score_verified(call, hit, served)
-        except Exception:
-            call.tool.counts["recheck_failed"] += 1
+            try:
+                truth = yield from self._look_up(call, lambda lookup: fill(lookup, self._limits), joins=False)
+            except Exception as error:
+                truth = error
+                call.tool.counts["recheck_failed"] += 1
+            if verifies:
+                yield from rollout.score_verified(self.cache, self._records, call, hit, truth)
         finally:
             self.rechecking.discard(hit.observation.id)
 
@@ -159,3 +156,11 @@ class Reader:
         parent.expires_at = min(parent.expires_at, seen.expires_at)
         parent.sensitive |= served.is_private
         parent.uses |= {**(seen.uses or {}), tool.name: tool.identity}
+
+
+def _for_recheck(call: Read) -> Read:
+    """With arguments of its own: the caller may change the ones that the key was made from."""
+    tool = call.tool
+    copies = deepcopy(tool.parameters.deciding(call.arguments, tool.hidden | tool.policy.ignore))
+    options = replace(call.options, fresh=True, is_recheck=True)
+    return replace(call, arguments=call.arguments | copies, options=options, parent=None)

@@ -1,7 +1,7 @@
 """A tool as the engine runs it: a function, its parameters and its policy."""
 
 import inspect
-from collections import defaultdict
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
@@ -22,10 +22,9 @@ from freshcall.core.result import Source
 from freshcall.core.tags import Template
 from freshcall.core.versions import version_of
 from freshcall.engine.gate import Upstream
+from freshcall.engine.tallies import Counts, Tallies, Tally
 
 P = TypeVar("P", bound=Policy, covariant=True)
-
-Counts = defaultdict[str, float]
 
 _NOT_IN_KEY = ("mode", "rollout", "verify", "cost")  # none of them changes a result
 
@@ -42,6 +41,7 @@ class Tool(Generic[P]):
         version: str,
         limits: Limits,
         counts: Counts,
+        tallies: Tallies,
         dialect: Dialect,
         home: str = "",
         description: str = "",
@@ -55,7 +55,7 @@ class Tool(Generic[P]):
         self.policy = policy
         self.upstream = upstream
         self.version = policy.version or version
-        self.counts = counts
+        self.counts, self.tallies = counts, tallies
         self.dialect = dialect
         self.home = home
         """Tells apart tools that are alike in all else, such as those of two unrelated programs."""
@@ -67,9 +67,14 @@ class Tool(Generic[P]):
         """Arguments that a model neither sees nor supplies."""
         self.key_of = parameters.key_maker(self.hidden | policy.ignore, limits)
         self.is_public = False
+        self.is_sensitive = policy.sensitive
+        """Turns true for good once the tool is seen to call a sensitive one."""
 
     def source(self, caller: Caller) -> Source:
         return Source(self.upstream.name, self.version, caller.data_version)
+
+    def tally(self, caller: Caller) -> Tally:
+        return self.tallies.of(caller.permissions)
 
 
 class ReadTool(Tool[ReadPolicy]):
@@ -87,7 +92,7 @@ class ReadTool(Tool[ReadPolicy]):
         """Of each write that rests on this read."""
         self.is_plain = not (policy.refresh_ahead or policy.verify or policy.rollout < 1)
         """Whether a hit is the whole job, with nothing to decide, mint or start besides."""
-        self.mismatches = 0.0
+        self.mismatches, self.followed_at = 0.0, -math.inf
         declared = {
             field: _stable(value) for field, value in asdict(policy).items() if field not in _NOT_IN_KEY
         }

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar, Unpack, cast
 from weakref import WeakSet
 
@@ -17,11 +18,12 @@ from freshcall.core.policy import Hook, Policy, ReadPolicy, WritePolicy
 from freshcall.core.policy_fields import as_count, as_texts, build_policy, one_of, positive_seconds
 from freshcall.core.quantities import Duration
 from freshcall.core.result import Result, Status
-from freshcall.engine import purging
+from freshcall.engine import purging, rollout
 from freshcall.engine.call import NO_OPTIONS, Authorize, Call, Options
 from freshcall.engine.engine import Engine
 from freshcall.engine.ports import Store
 from freshcall.engine.steps import Flow
+from freshcall.engine.tool import ReadTool
 from freshcall.gateway.config import Config, load_config, located
 from freshcall.gateway.decorated import Decorator, Receipts, decorated, options_from
 from freshcall.gateway.driver import drive
@@ -31,6 +33,7 @@ from freshcall.gateway.runtime import Runtime
 from freshcall.gateway.toolbox import Toolbox
 from freshcall.stores import default_url, open_store
 from freshcall.stores.split import SplitStore
+from freshcall.telemetry.settings import Settings, TelemetryFields, observers_for, parse_settings
 
 T = TypeVar("T")
 
@@ -75,6 +78,9 @@ class Gateway:
         self.name = name
         self.toolbox = Toolbox(self.config)
         self._authorize = authorize
+        self._telemetry: Settings = config.section(
+            "telemetry", lambda table: parse_settings(table, config.folder)
+        )
         if Gateway.stand_in:
             self.connect(*Gateway.stand_in(name))
         else:
@@ -200,6 +206,28 @@ class Gateway:
         """The counters of every process on the store, by tool."""
         return self.run(self.toolbox.counters.stored(self.engine.link))
 
+    def observe(self, **settings: Unpack[TelemetryFields]) -> None:
+        """Switch spans or recording on or off. The fields are those of the `[telemetry]` table."""
+        telemetry = self._telemetry | parse_settings(settings, Path.cwd())
+        self.engine.observers = observers_for(self.engine, telemetry)
+        self._telemetry = telemetry
+
+    def report_correction(
+        self, tool: str, arguments: Mapping[str, Any] | None = None, *, caller: Caller | None = None
+    ) -> None:
+        """Count that a user corrected an answer from `tool`. With arguments, also outdate that entry."""
+        self.run(self.correction(tool, arguments, caller=caller))
+
+    def correction(
+        self, tool: str, arguments: Mapping[str, Any] | None = None, *, caller: Caller | None = None
+    ) -> Flow[None]:
+        """`report_correction` as a flow, for async code."""
+        found = self.toolbox[tool]
+        found.counts["correction"] += 1
+        if arguments is not None and isinstance(found, ReadTool):
+            call = self.begin(tool, dict.fromkeys(found.hidden) | dict(arguments), caller)
+            yield from rollout.correct(self.engine.desk, call)
+
     def close(self) -> None:
         """Happens by itself at exit. The gateway can still be used afterwards."""
         self.runtime.close()
@@ -288,6 +316,8 @@ class Gateway:
             mode=mode,
             retention=config.retention,
         )
+        with located(config.path, "telemetry"):
+            engine.observers = observers_for(engine, self._telemetry)
         drive(engine.open(config.replaces_secret), clock)
         self.engine, self.runtime = engine, Runtime(engine)
 

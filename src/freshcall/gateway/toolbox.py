@@ -138,6 +138,8 @@ class Toolbox:
     ) -> Tool[Any]:
         kind: Any = ReadTool if isinstance(policy, ReadPolicy) else WriteTool
         details |= {"limits": self.config.limits, "counts": self.counters.of(name)}
+        details["tallies"] = self.counters.tallies_of(name)
+        self.counters.count_by(policy.permissions)
         tool: Tool[Any] = kind(name, function, parameters, policy, self.upstream(upstream), **details)
         if isinstance(tool, WriteTool):
             self._check_relations(tool, even_missing=False)
