@@ -1,7 +1,7 @@
 """Counts by tool. They are added up in memory and handed to the store in the background."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from threading import Lock
 
 from freshcall.engine.link import Link
@@ -52,9 +52,22 @@ class Counters:
         totals: dict[str, dict[str, float]] = {}
         for name, amount in sorted((yield Ask(link.store.counts)).items()):
             application, tool, counter = name.split(_SEPARATOR)
-            if application == self._application:
+            if amount and application == self._application:
                 totals.setdefault(tool, {})[counter] = amount
         return totals
+
+    def reset(self, link: Link, tools: Callable[[str], bool]) -> Flow[list[str]]:
+        """Set these tools' counters back to 0, and say which there were."""
+        stored = yield from self.stored(link)
+        chosen = list(filter(tools, stored))
+        amounts = {
+            _SEPARATOR.join((self._application, tool, counter)): -amount
+            for tool in chosen
+            for counter, amount in stored[tool].items()
+        }
+        if amounts:
+            yield Ask(link.store.count, (amounts,))
+        return chosen
 
     def _hand_over(self, store: Store) -> None:
         with self._flushing:

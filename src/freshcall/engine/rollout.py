@@ -13,7 +13,7 @@ from freshcall.core.policy import Mode
 from freshcall.core.result import Status
 from freshcall.engine.cache import Cache, Read, key_mark
 from freshcall.engine.desk import Desk
-from freshcall.engine.fetching import Served, gist
+from freshcall.engine.fetching import Served
 from freshcall.engine.link import Change, Link
 from freshcall.engine.observation import Observation
 from freshcall.engine.origin import judged
@@ -157,4 +157,4 @@ def _is_unexplained(link: Link, seen: Observation) -> Flow[bool]:
 
 def _differs(call: Read, seen: Observation, value: object) -> bool:
     # From the bytes, because the caller may have changed its copy by now.
-    return gist(call, unpack_loosely(seen.packed or b"")) != gist(call, value)
+    return call.tool.gist(unpack_loosely(seen.packed or b"")) != call.tool.gist(value)

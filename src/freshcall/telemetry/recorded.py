@@ -11,6 +11,8 @@ FORMAT = 1
 ARGUMENTS_HASH = "#"
 """The extra argument that tells calls apart when some of their own were cut."""
 
+Kind = Literal["read", "write", "undeclared"]
+
 
 class Recorded(Struct, kw_only=True, omit_defaults=True):
     freshcall: int
@@ -20,7 +22,7 @@ class Recorded(Struct, kw_only=True, omit_defaults=True):
     seconds: float
     tool: str
     upstream: str
-    kind: Literal["read", "write", "undeclared"]
+    kind: Kind
     tenant: str
     user: str
     scope: str | None = None
@@ -37,4 +39,4 @@ class Recorded(Struct, kw_only=True, omit_defaults=True):
     nested: bool = False
     """Whether another tool made the call."""
     withheld: bool = False
-    """Whether `result` is only a hash, or missing."""
+    """Whether `result` is only a hash."""

@@ -1,13 +1,17 @@
 """What a report holds. `html` and `terminal` show it, and escape all of its text."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
+from freshcall.engine.counters import printable
+
 Tone = Literal["good", "bad", "warn", "plain", "muted"]
 Cell = str | int | float | None
 
+_AMOUNT = r"([$<-]?[\d,.]+(%| \w{1,3})?|-)?"
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 
@@ -35,10 +39,10 @@ class Table(Struct, frozen=True):
     rows: Sequence[Sequence[Cell]]
     note: str = ""
 
-    def is_numeric(self, column: int) -> bool:
-        """Amounts with a unit count too, as in "3 min" and "$0.20"."""
-        cells = (row[column] for row in self.rows)
-        return column > 0 and all(not isinstance(cell, str) or cell[:1] in "$<0123456789" for cell in cells)
+    def numeric_columns(self) -> list[bool]:
+        """Amounts with a unit count too, as in "3 min" and "$0.20". The first column names the row."""
+        _, *columns = zip(*self.rows, strict=True)
+        return [False, *(all(re.fullmatch(_AMOUNT, written(cell)) for cell in cells) for cells in columns)]
 
 
 class Code(Struct, frozen=True):
@@ -61,9 +65,14 @@ class Report(Struct, frozen=True):
         return [block for block in self.blocks if (block.text if isinstance(block, Code) else block.rows)]
 
 
+def visible(text: str) -> str:
+    """With control characters spelled out, so that text can neither steer a terminal nor reverse a line."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def written(cell: Cell) -> str:
     if cell is None or isinstance(cell, str):
-        return cell or ""
+        return visible(cell or "")
     return f"{cell:,.0f}" if cell == round(cell, 0) else f"{cell:,.2f}"
 
 
