@@ -4,8 +4,10 @@ import uuid
 
 from freshcall import Gateway
 from freshcall.testing import MemoryStore
+from tests.redis_servers import PATIENT, SECRET, shared
 
-KINDS = ["memory", "sqlite", "split"]
+# Valkey and Sentinel run the same scripts as these, and have the contract suite and the fault tests.
+KINDS = ["memory", "sqlite", "split", "redis", "cluster"]
 
 
 class Place:
@@ -21,7 +23,9 @@ class Place:
             return {"store": MemoryStore()}
         if self.kind == "sqlite":
             return {"store": sqlite}
-        return {"store": MemoryStore(), "ledger": sqlite}
+        if self.kind == "split":
+            return {"store": MemoryStore(), "ledger": sqlite}
+        return {"store": f"{shared(request, self.kind).url}?{PATIENT}", "secret": SECRET}
 
     def gateway(self, name=None, **settings):
         self._gateways.append(Gateway(name or self.name, **self.settings | settings))
