@@ -1,4 +1,5 @@
 import copy
+import gzip
 import io
 import json
 
@@ -171,6 +172,7 @@ def test_broken_lines_are_numbered_and_the_rest_is_read():
         (json.dumps([FIRST]).encode(), "jq -c"),
         (json.dumps(FIRST, indent=1).encode(), "jq -c"),
         ("{}".encode("utf-16"), "UTF-8"),
+        (gzip.compress(b"{}", mtime=0), "zcat"),
     ],
 )
 def test_a_file_of_another_kind_gets_one_clear_error(data, advice):

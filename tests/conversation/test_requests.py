@@ -81,6 +81,9 @@ def test_new_rules_a_new_persona_or_new_tools_apply_at_once(gateway, home, provi
     assert [tool["name"] for tool in provider.requests[-1]["tools"]] == ["window"]
     assert_append_only(provider.prompts()[-3:])
     assert provider.prompts()[-1].count("Look first.") == 1
+    chat.tools = []
+    exchange(chat, provider, "And now?", "As before.")
+    assert "no longer shown" not in provider.prompts()[-1]
 
 
 def test_a_withdrawn_permission_takes_the_tool_and_its_results_away(gateway, home, provider):

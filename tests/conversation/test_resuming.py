@@ -1,5 +1,6 @@
 """Crashes, outages, other writers and other users."""
 
+import asyncio
 import itertools
 import json
 import subprocess
@@ -76,6 +77,7 @@ def test_a_failure_at_any_commit_repeats_no_write_and_keeps_the_prefix(provider,
         assert home.done.count("pay") == 1 and paid.startswith("paid")
         assert home.done.count("ring") == 1 if rang == "rang" else "outcome is unknown" in rang
         assert home.done.count("ring") <= 1
+        assert usage_report(gateway).calls.writes_repeated == (point == 4 and not applies)
         assert failure is Crash or "It rains" in provider.prompts()[-1]
         assert_append_only(provider.prompts())
     assert point == 10
@@ -219,3 +221,42 @@ def test_another_provider_or_a_newer_format_is_refused(gateway, provider, monkey
     monkeypatch.setattr(log_module, "FORMAT", 0)
     with pytest.raises(FreshcallError, match="Upgrade"):
         talk(gateway, provider).say("Hi")
+
+
+def test_a_message_that_the_provider_refuses_can_be_taken_back(gateway, provider):
+    chat = talk(gateway, provider)
+    exchange(chat, provider, "Hi", "Hi")
+    with pytest.raises(ConfigError, match="no message"):
+        chat.retract()
+    with pytest.raises(openai.BadRequestError):
+        exchange(chat, provider, "A broken image", Turn(status=400))
+    chat.retract()
+    for each in (chat, talk(gateway, provider)):
+        assert each.next_request() is None
+        exchange(each, provider, "Never mind", "Fine.")
+        assert "broken" not in provider.prompts()[-1]
+    assert_append_only([provider.prompts()[0], *provider.prompts()[2:]])
+
+
+@pytest.mark.anyio
+async def test_a_cancelled_write_is_not_sent_again(gateway, provider):
+    sent, runs = asyncio.Event(), []
+
+    @gateway.write()
+    async def pay(cents: int) -> None:
+        runs.append(cents)
+        sent.set()
+        await asyncio.Event().wait()
+
+    chat = talk(gateway, provider)
+    provider.will(PAY, PAY, "I cannot tell.")
+    await chat.asay("Pay.")
+    running = asyncio.create_task(chat.arun(provider.create))
+    await sent.wait()
+    with pytest.raises(ConversationConflict, match="Another thread or task"):
+        await chat.asay("Hello?")
+    running.cancel()
+    await asyncio.wait([running])
+    await chat.arun(provider.create)
+    assert runs == [5] and all("outcome is unknown" in text for text in results(chat))
+    assert usage_report(gateway).tasks.unfinished == 1

@@ -17,6 +17,7 @@ app = typer.Typer(add_completion=False)
 
 _NOT_A_HIT = "A matching prefix is not a cache hit: only the provider's usage fields show what it reused."
 _SHOWN_PER_CAUSE = 3
+_SHOWN_BROKEN_LINES = 20
 _RELATIONS = {
     "first": "is the first request",
     "extends": "begins with all of line {follows}",
@@ -67,7 +68,7 @@ def _details(found: Audit, show_all: bool) -> Iterator[str]:
             yield from _explain(request)
         elif show_all:
             yield f"Line {request.line} {_RELATIONS[request.relation].format(follows=request.follows)}."
-    for broken in found.broken_lines:
+    for broken in found.broken_lines[: None if show_all else _SHOWN_BROKEN_LINES]:
         yield f"Line {broken.line} cannot be read: {broken.problem}."
 
 
@@ -91,6 +92,8 @@ def _summary(found: Audit, allowed: set[str]) -> Iterator[str]:
     for cause, count in Counter(p.cause for request in breaking for p in request.breaks).most_common():
         unlisted = " (--all lists them)" if count > _SHOWN_PER_CAUSE else ""
         yield f"  {count} x {cause}{' (allowed)' if cause in allowed else ''}{unlisted}"
+    if found.broken_lines:
+        yield f"Lines that cannot be read: {len(found.broken_lines)}."
     if lines := found.without_breakpoint:
         yield (
             f"Requests to Claude without cache_control, for which nothing is cached: {len(lines)}, from line "

@@ -52,6 +52,12 @@ class Calls:
             if wanted is None or any(fnmatchcase(tool.name, pattern) for pattern in wanted)
         }
 
+    def forbidden(self, names: set[str], otherwise: set[str]) -> set[str]:
+        """Those that need a permission which the caller lacks. For tools that are gone, `otherwise` says."""
+        toolbox = self._gateway.toolbox
+        allowed = {wire_name(tool.name) for tool in toolbox.visible_to(self._caller)}
+        return (names.intersection(map(wire_name, toolbox.tools)) | otherwise) - allowed
+
     def is_write(self, call: Call) -> bool:
         return isinstance(self.tools.get(call.name), WriteTool)
 

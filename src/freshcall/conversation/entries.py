@@ -29,12 +29,17 @@ class Setup(_Entry, frozen=True):
     """The rules, the persona or the tools differ from those of the request before."""
 
     digest: str
-    tools: list[str]
+    withdrawn: list[str] = []
+    """Tools that the model has called, and that the user may no longer use."""
 
 
 class Said(_Entry, frozen=True):
     content: Content
     context: dict[str, str] = {}
+
+
+class Retracted(_Entry, frozen=True):
+    """The user's messages since the last reply are taken back."""
 
 
 class Noticed(_Entry, frozen=True):
@@ -94,7 +99,7 @@ class Summarized(_Entry, frozen=True):
     keep_from: int
 
 
-Entry = Setup | Said | Noticed | Asked | Reply | Started | Answered | Ended | Summarized
+Entry = Setup | Said | Retracted | Noticed | Asked | Reply | Started | Answered | Ended | Summarized
 
 
 def text_of(content: Content) -> str:

@@ -9,9 +9,9 @@ from typing import Any, TypeVar, get_args
 
 import msgspec
 
-from freshcall.conversation.entries import Content, Reply, text_of
+from freshcall.conversation.entries import Content, Reply
 from freshcall.conversation.errors import ConversationConflict
-from freshcall.conversation.formats.base import plain
+from freshcall.conversation.formats.base import checked_message
 from freshcall.conversation.inbox import Inbox
 from freshcall.conversation.journal import Journal
 from freshcall.conversation.notices import Notice
@@ -96,6 +96,13 @@ class Conversation(Terms):
     async def amark(self, outcome: Outcome, *, task: int | None = None) -> None:
         await self.gateway.arun(self._marking(outcome, task))
 
+    def retract(self) -> None:
+        """Take back the messages that have had no reply, such as one that the provider will never accept."""
+        self.gateway.run(self._turn(Turn.retract))
+
+    async def aretract(self) -> None:
+        await self.gateway.arun(self._turn(Turn.retract))
+
     def export(self) -> dict[str, Any]:
         """The whole log as JSON holds it, with what compaction has hidden from the model."""
         return self.gateway.run(self._alone(self._exporting))
@@ -111,17 +118,8 @@ class Conversation(Terms):
         await self.gateway.arun(self._alone(self._erasing))
 
     def _saying(self, content: Content, context: Mapping[str, Any] | None) -> Flow[None]:
-        try:
-            content = msgspec.json.decode(msgspec.json.encode(plain(content)), type=Content)
-        except (AttributeError, UnicodeError, msgspec.ValidationError) as error:
-            raise ConfigError(
-                f"A message is valid Unicode text, or a list of content blocks: {error}"
-            ) from None
-        if not text_of(content).strip():
-            raise ConfigError("The message is empty, and providers refuse an empty message.")
-        return self._turn(
-            Turn.say, content, {str(name): as_text(each) for name, each in (context or {}).items()}
-        )
+        texts = {str(name): as_text(value) for name, value in (context or {}).items()}
+        return self._turn(Turn.say, checked_message(content), texts)
 
     def _marking(self, outcome: Outcome, task: int | None) -> Flow[None]:
         if outcome not in get_args(Outcome):

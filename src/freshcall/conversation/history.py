@@ -9,6 +9,7 @@ which is all there is to resuming after a crash.
 from __future__ import annotations
 
 from collections import deque
+from itertools import takewhile
 from typing import Any
 
 from freshcall.conversation.entries import (
@@ -20,6 +21,7 @@ from freshcall.conversation.entries import (
     Noticed,
     Purpose,
     Reply,
+    Retracted,
     Said,
     Setup,
     Started,
@@ -36,9 +38,9 @@ class History:
         """Those since the last compaction, and those that it kept."""
         self.summary: str | None = None
         self.setup: str | None = None
+        self.called: set[str] = set()
+        """The tools whose results the model has seen."""
         self.withdrawn: set[str] = set()
-        """Tools that the model was once offered and is offered no longer."""
-        self._offered: set[str] = set()
         self.edition = 0
         """Goes up whenever what was already sent has to change."""
         self.changed_before = 0
@@ -55,7 +57,6 @@ class History:
         """A task has opened, and the model has not been asked about it yet."""
 
         self.awaiting: Purpose | None = None
-        self.last_reply: Reply | None = None
         self.unanswered: deque[Call] = deque()
         self.calls_answered = 0
         self.started: Started | None = None
@@ -80,12 +81,16 @@ class History:
         self.entries.append(entry)
         match entry:
             case Setup():
-                self._offered.update(entry.tools)
-                self.setup, self.withdrawn = entry.digest, self._offered.difference(entry.tools)
+                self.setup, self.withdrawn = entry.digest, set(entry.withdrawn)
                 self._new_edition()
             case Said():
                 self.steps, self.time_shown_at, self.awaiting = 0, None, None
                 self.unshown_context |= entry.context
+            case Retracted():
+                for index in self.unheard():
+                    self.entries[index] = entry
+                self.unshown_context = {}
+                self.edition += 1
             case Noticed():
                 self.time_shown_at, self.unshown_context = entry.at, {}
             case Asked():
@@ -103,8 +108,14 @@ class History:
             case Summarized():
                 self._summarized(entry)
 
+    def unheard(self) -> list[int]:
+        """Where the user's messages since the last reply are."""
+        newest_first = reversed(range(len(self.entries)))
+        since_reply = takewhile(lambda index: not isinstance(self.entries[index], Reply), newest_first)
+        return [index for index in since_reply if isinstance(self.entries[index], Said)]
+
     def _replied(self, reply: Reply) -> None:
-        self.awaiting, self.last_reply = None, reply
+        self.awaiting = None
         self.unanswered.extend(reply.calls)
         self.steps += 1
         if self.first_prompt is None:
@@ -114,6 +125,8 @@ class History:
     def _answered(self, answer: Answered) -> None:
         call = self.unanswered.popleft()
         self.calls_answered += 1
+        if not answer.refused:
+            self.called.add(answer.tool)
         self.started, operation = None, answer.operation_id
         if answer.unsettled:
             self.unsettled.add(operation)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -19,6 +20,7 @@ def definition(name: str, description: str | None, schema: Mapping[str, Any]) ->
     return {"name": wire_name(name), "description": description or "", "parameters": _canonical(parameters)}
 
 
+@lru_cache(maxsize=4096)
 def wire_name(name: str) -> str:
     """Providers take fewer characters in a name than MCP does."""
     allowed = re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:64]

@@ -23,7 +23,7 @@ from freshcall.conversation.formats.base import Format, Head, Json
 from freshcall.conversation.history import History
 from freshcall.core.plain import as_text
 
-_WITHHELD = "This result is no longer shown, because the tool is no longer available to this user."
+_WITHHELD = "This result is no longer shown, because the user may no longer use this tool."
 
 
 class Appended(NamedTuple):
@@ -61,10 +61,11 @@ class Transcript:
     @property
     def size(self) -> int:
         """In bytes."""
+        self._catch_up()
         return len(self._json)
 
     def request(self, head: Head, purpose: Purpose) -> Request:
-        self.catch_up()
+        self._catch_up()
         # The summary is asked for at the end of the last task, where the provider's cache reaches.
         end = self._task_offset if purpose == "summary" else None
         # Decoding gives each request its own copy, and is quicker than any other way to make one.
@@ -76,7 +77,7 @@ class Transcript:
         request.appended = self._appended() if purpose == "answer" else []
         return request
 
-    def catch_up(self) -> None:
+    def _catch_up(self) -> None:
         history = self._history
         if self._edition != history.edition:
             self._start_over()

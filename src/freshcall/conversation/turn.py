@@ -20,6 +20,7 @@ from freshcall.conversation.entries import (
     Noticed,
     Purpose,
     Reply,
+    Retracted,
     Said,
     Setup,
     Started,
@@ -106,11 +107,21 @@ class Turn:
             yield from self._abandon_calls("the application ended the task")
         yield from self._end(task, outcome, marked=True)
 
+    def retract(self) -> Flow[None]:
+        journal = self._journal
+        yield from journal.catch_up()
+        if not journal.history.unheard():
+            raise ConfigError("There is no message to take back: the model has replied to them all.")
+        ended = Ended(journal.history.task, "failed", at=journal.now())
+        yield from journal.add([Retracted(at=ended.at), ended], [TaskEnded(ended.outcome)])
+
     def _ask(self, purpose: Purpose, entries: list[Entry], events: list[Event]) -> Flow[Request]:
         journal = self._journal
         head, digest = head_of(self._terms, self._caller, self._calls.tools)
-        if digest != journal.history.setup:
-            entries = [*entries, Setup(digest, list(self._calls.tools), at=journal.now())]
+        history = journal.history
+        withdrawn = self._calls.forbidden(history.called, history.withdrawn)
+        if (digest, withdrawn) != (history.setup, history.withdrawn):
+            entries = [*entries, Setup(digest, sorted(withdrawn), at=journal.now())]
         yield from journal.add([*entries, Asked(purpose, at=journal.now())], events + self._retries())
         journal.is_overtaken = False
         return journal.transcript.request(head, purpose)

@@ -15,6 +15,7 @@ import msgspec
 
 from freshcall.core.errors import ConfigError
 from freshcall.core.policy_fields import as_table
+from freshcall.core.result import moment
 from freshcall.usage.tokens import Tokens, read_tokens
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def cost(
     `at` is when the request was made, since some prices depend on the date and the hour.
     """
     price_list, at = PriceList(prices), at or datetime.now(UTC)
-    parts = [price_list.cost(provider, tokens, at) for tokens in read_tokens(model, usage)]
+    parts = [price_list.cost(provider, tokens, at.timestamp()) for tokens in read_tokens(model, usage)]
     known = [part for part in parts if part is not None]
     return sum(known) if parts and len(known) == len(parts) else None
 
@@ -79,13 +80,10 @@ class PriceList:
         self._own = check_prices(prices or {})
         self._price = lru_cache(maxsize=4096)(self._look_up)
 
-    def cost(self, provider: str, tokens: Tokens, at: datetime) -> float | None:
+    def cost(self, provider: str, tokens: Tokens, at: float) -> float | None:
         from genai_prices import Usage  # slow to import, and a conversation only counts tokens
 
-        at = at.astimezone(UTC)
-        half_hour = at.replace(
-            minute=at.minute // 30 * 30, second=0, microsecond=0
-        )  # prices change no oftener
+        half_hour = at // 1800 * 1800  # prices change no oftener
         price = self._price(provider.removesuffix("-responses"), tokens.model, tokens.tier, half_hour)
         if price is None or (tokens.cache_write_long and price.cache_write_1h_mtok is None):
             return None
@@ -104,14 +102,18 @@ class PriceList:
         except ValueError:  # the counts do not say how, for instance, audio and cached tokens overlap
             return None
 
-    def _look_up(self, provider: str, model: str, tier: str | None, at: datetime) -> ModelPrice | None:
+    def _look_up(self, provider: str, model: str, tier: str | None, at: float) -> ModelPrice | None:
         from genai_prices import Usage, calc_price, types
 
         own = self._own.get(model.lower())
         context = dict.fromkeys(("service_tier", "processing", "speed"), tier or "default")
         try:
             listed = calc_price(
-                Usage(), model, provider_id=provider, genai_request_timestamp=at, price_context=context
+                Usage(),
+                model,
+                provider_id=provider,
+                genai_request_timestamp=moment(at),
+                price_context=context,
             )
         except LookupError:
             if own is None or own.input is None or own.output is None:

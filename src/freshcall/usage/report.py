@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from freshcall.core.result import Status, moment
+from freshcall.core.result import Status
 from freshcall.usage.events import ModelUsed, NoticesHeld, Retried, TaskEnded, ToolUsed, UsageRecord
 from freshcall.usage.prices import PriceList, Prices
 
@@ -111,8 +111,8 @@ def _add_request(report: Report, used: ModelUsed, at: float, price_list: PriceLi
         report.tokens.cache_read += tokens.cache_read
         report.tokens.cache_write += tokens.cache_write + tokens.cache_write_long
         report.tokens.output += tokens.output
-        paid = price_list.cost(used.provider, tokens, moment(at))
-        uncached = price_list.cost(used.provider, tokens.without_cache(), moment(at))
+        paid = price_list.cost(used.provider, tokens, at)
+        uncached = price_list.cost(used.provider, tokens.without_cache(), at)
         if paid is None or uncached is None:
             report.cost.unpriced_models = sorted({*report.cost.unpriced_models, tokens.model})
         else:

@@ -54,7 +54,9 @@ def read_requests(stream: IO[bytes]) -> Iterator[tuple[int, dict[str, Any]] | Br
     for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), 1):
         if len(line) > MAX_LINE_BYTES:
             raise ConfigError(f"Line {number} is longer than {MAX_LINE_BYTES >> 20} MB, which no request is.")
-        if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        if number == 1 and line.startswith(b"\x1f\x8b"):
+            raise ConfigError("The file is compressed. Pipe it in: zcat FILE | freshcall prefix -")
+        if number == 1 and line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise ConfigError("The file is in UTF-16. Save it as UTF-8.")
         line = line.removeprefix(codecs.BOM_UTF8).strip()
         if not line:
