@@ -1,0 +1,96 @@
+"""The real engine, set up to replay: a store in memory, a clock that the log moves, and the log as origin."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from freshcall.core.dialect import Dialect
+from freshcall.core.outcomes import Outcome
+from freshcall.core.policy import Policy, ReadPolicy, Undeclared, WritePolicy
+from freshcall.engine.engine import Engine
+from freshcall.engine.tool import Tool
+from freshcall.gateway.config import Config, located
+from freshcall.gateway.driver import drive
+from freshcall.gateway.toolbox import PYTHON, Toolbox
+from freshcall.simulate.logs import RecordedCall
+from freshcall.simulate.logs.calls import text_of
+from freshcall.testing import FakeClock, MemoryStore
+
+
+class RecordedFailure(Exception):
+    def __init__(self, text: str, outcome: Outcome) -> None:
+        super().__init__(text)
+        self.outcome = outcome
+
+
+class _Replayed(Dialect):
+    def text(self, value: Any) -> str:
+        return text_of(value)
+
+    def outcome_of_error(self, error: BaseException) -> Outcome:
+        return error.outcome if isinstance(error, RecordedFailure) else super().outcome_of_error(error)
+
+
+class Stage:
+    def __init__(self, config: Config) -> None:
+        self.playing: RecordedCall
+        """The call that the origin answers from."""
+        self._config, self._toolbox, self._now = config, Toolbox(config), 0.0
+        self.clock = FakeClock()
+        self.clock.wall = self.clock.monotonic = lambda: self._now
+        self.store = MemoryStore(self.clock, is_shared=False)
+        tools, counters = self._toolbox.tools, self._toolbox.counters
+        self.engine = Engine(config.name, self.store, self.clock, tools, counters, limits=config.limits)
+        drive(self.engine.open(), self.clock)
+
+    def move_to(self, now: float) -> None:
+        self._now = now
+
+    def add(self, name: str) -> tuple[Tool[Any], Policy | None]:
+        """The tool, and the policy that the config gives it."""
+        upstream = upstream_of(self._config, name)
+        self._toolbox.upstream(upstream).timeout = None
+        rule = self._config.rule_for(name, upstream)
+        policy = _as_replayed(rule.policy) if rule else Undeclared()
+        with located(self._config.path):
+            tool = self._toolbox.add_remote(
+                name,
+                self._answer,
+                upstream=upstream,
+                schema=None,
+                version="",
+                policy=policy,
+                dialect=_Replayed(),
+            )
+        return tool, rule.policy if rule else None
+
+    def _answer(self, arguments: dict[str, Any]) -> Any:
+        if failure := self.playing.failure:
+            raise RecordedFailure(text_of(self.playing.result), failure)
+        return self.playing.result
+
+
+def upstream_of(config: Config, tool: str) -> str:
+    """A log does not say. It is the one with a rule for the tool, or else the first that it could be on."""
+    possible = [name for name, upstream in config.upstreams.items() if tool.startswith(upstream.prefix)]
+    possible.sort(key=lambda name: -len(config.upstreams[name].prefix))
+    with_rule = (name for name in possible if config.rule_for(tool, name) is not config.rule_for(tool))
+    return next(with_rule, possible[0] if possible else PYTHON)
+
+
+def _as_replayed(policy: Policy) -> Policy:
+    """Switched on, and without what would ask an origin, a person or a hook, or refuse a call that ran."""
+    if isinstance(policy, ReadPolicy):
+        return replace(
+            policy,
+            mode="off" if policy.mode == "off" else "on",
+            rollout=1.0,
+            verify=0.0,
+            refresh_ahead=0.0,
+            error_ttl=0.0,
+            stale_if_error=0.0,
+            permissions=frozenset(),
+            timeout=None,
+        )
+    assert isinstance(policy, WritePolicy)
+    return Undeclared(changes=policy.changes, classify=policy.classify, cost=policy.cost)
