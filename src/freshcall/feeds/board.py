@@ -1,4 +1,4 @@
-"""What the store knows of feeds: one hold for each feed, and one short-lived row for each process that runs it.
+"""What the store knows of feeds: a hold for each, and a short-lived row for each process that runs one.
 
 The hold is dormant for as long as some process that is in sync keeps renewing it. So it comes into force
 by itself when the last one dies or falls silent, and stays so until one has synchronised again.

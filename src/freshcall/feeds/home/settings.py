@@ -1,0 +1,216 @@
+"""A Home Assistant feed's settings, checked."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from fnmatch import translate
+from typing import Any
+
+from msgspec import Struct
+
+from freshcall.core.errors import ConfigError
+from freshcall.core.policy_fields import as_table, as_text, as_texts, converted, expecting, positive_seconds
+from freshcall.core.quantities import seconds, suggestion
+from freshcall.feeds.home.services import Field, Service, service_of
+
+_POLICY = ("permissions", "approve", "approve_timeout", "receipt_ttl")
+"""The fields of a write's policy that a control passes on as they are."""
+
+
+class Entities:
+    """Entity IDs, some of them perhaps with `*`."""
+
+    def __init__(self, patterns: Collection[str]) -> None:
+        self.patterns = sorted(set(patterns))
+        self.exact = {pattern for pattern in patterns if "*" not in pattern}
+        globs = [translate(pattern) for pattern in self.patterns if "*" in pattern]
+        self._glob = re.compile("|".join(globs)) if globs else None
+        self.is_exact = not globs
+
+    def __contains__(self, entity: str) -> bool:
+        return entity in self.exact or bool(self._glob and self._glob.match(entity))
+
+
+class Control(Struct, frozen=True):
+    name: str
+    targets: Entities
+    services: Mapping[str, Service]
+    rests_on: Mapping[str, set[str]]
+    """Other entities that the receipt covers, each with the attributes that matter."""
+    limits: Mapping[str, tuple[float, float]]
+    feedback: str | None
+    feedback_states: Mapping[str, str]
+    """What the feedback sensor shows after each service."""
+    policy: Mapping[str, Any]
+    description: str = ""
+    timeout: float = 10.0
+    confirm_timeout: float = 5.0
+
+    @property
+    def only_target(self) -> str | None:
+        targets = self.targets
+        return targets.patterns[0] if targets.is_exact and len(targets.patterns) == 1 else None
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        return {name: field for service in self.services.values() for name, field in service.fields.items()}
+
+    def attributes_of(self, entity: str) -> set[str]:
+        """Those that matter to this control, besides the state: what it sets, and what it rests on."""
+        own = self.fields.values() if entity in self.targets else ()
+        return {field.shows_in for field in own if field.shows_in} | self.rests_on.get(entity, set())
+
+
+def parse_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    converters = {
+        "url": _websocket_url,
+        "token": _token,
+        "entities": as_entities,
+        "notify": as_entities,
+        "permissions": as_texts,
+        "controls": lambda tables: converted(
+            tables, {name: lambda table, name=name: _control(name, table) for name in as_table(tables)}
+        ),
+    }
+    fields = converted(settings, converters, ["url", "token"])
+    if not any(fields.get(name) for name in ("entities", "notify", "controls")):
+        raise ConfigError(
+            'entities: is missing; list what the agent may see, such as ["climate.room", "light.*"]'
+        )
+    return fields
+
+
+def as_entities(value: Any) -> list[str]:
+    patterns = [text.strip().lower() for text in as_texts(value)]
+    for pattern in patterns:
+        if not re.fullmatch(r"\*|[a-z0-9_*]{1,64}\.[a-z0-9_*]{1,255}", pattern):
+            raise ConfigError(
+                f"{pattern[:80]!r} is not an entity ID; write one like 'climate.room' or 'light.*'"
+            )
+    return patterns
+
+
+def _token(value: Any) -> str:
+    if not (isinstance(value, str) and value.strip()):
+        raise ConfigError(
+            "is empty; make a long-lived access token under Security in your Home Assistant profile"
+        )
+    return value.strip()
+
+
+def _websocket_url(value: Any) -> str:
+    if not (
+        match := re.fullmatch(
+            r"(?:http|ws)(s?://[^\s?#@]+?)(?:/api(?:/websocket)?)?/*", as_text(value).strip()
+        )
+    ):
+        raise ConfigError("expected an address such as http://homeassistant.local:8123")
+    return f"ws{match[1]}/api/websocket"
+
+
+def _control(name: str, table: Any) -> Control:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,58}", name):
+        raise ConfigError("a control's name is its tool's: up to 58 letters, digits, _ and -")
+    converters = {
+        "entity": as_entities,
+        "services": as_texts,
+        "rests_on": as_texts,
+        "limits": lambda limits: converted(limits, dict.fromkeys(as_table(limits), _range)),
+        "feedback": _feedback,
+        "description": as_text,
+        "timeout": positive_seconds,
+        "confirm_timeout": seconds,
+        **dict.fromkeys(["require", *_POLICY], lambda value: value),
+    }
+    fields = converted(table, converters, ["entity", "services"])
+    policy = {key: fields.pop(key) for key in ("require", *_POLICY) if key in fields}
+    readings, targets = fields.pop("rests_on", []), Entities(fields.pop("entity"))
+    if isinstance(policy.get("require"), Mapping):
+        required = dict(_flattened(policy["require"]))
+        readings += required
+        policy["require"] = " && ".join(_test(*each) for each in required.items()) or None
+    elif policy.get("require") and not readings:
+        raise ConfigError("rests_on: is missing; list the entities that the require expression reads")
+    rests_on: dict[str, set[str]] = {}
+    for entity, attribute in map(_reading, readings):
+        rests_on.setdefault(entity, set()).update([attribute] if attribute else [])
+    services = _services(targets, fields.pop("services"))
+    sensor, states = fields.pop("feedback", (None, {}))
+    if isinstance(states, str):
+        if len(services) > 1:
+            raise ConfigError('feedback: state: give one for each service, as in { turn_on = "on" }')
+        states = dict.fromkeys(services, states)
+    control = Control(
+        name, targets, services, rests_on, fields.pop("limits", {}), sensor, states, policy, **fields
+    )
+    if sensor and (not control.only_target or sensor in targets):
+        raise ConfigError("feedback: is a separate sensor for one device; give the control a single entity")
+    numbers = [key for key, field in control.fields.items() if not field.choices]
+    for setting, given, known in (("limits", control.limits, numbers), ("feedback: state", states, services)):
+        if unknown := set(given).difference(known):
+            raise ConfigError(
+                f"{setting}: {min(unknown)} does not apply here; {suggestion(min(unknown), known)}"
+            )
+    return control
+
+
+def _services(targets: Entities, names: list[str]) -> dict[str, Service]:
+    domain, *others = {pattern.partition(".")[0] for pattern in targets.patterns} or {"*"}
+    if others or "*" in domain:
+        raise ConfigError("entity: a control acts on entities of one domain, such as 'light.*'")
+    names = [name.strip().lower().removeprefix(f"{domain}.") for name in names]
+    if not names or not all(re.fullmatch("[a-z0-9_]+", name) for name in names):
+        raise ConfigError(f'services: list the {domain} services that are allowed, such as ["turn_off"]')
+    return {name: service_of(domain, name) for name in names}
+
+
+def _reading(text: str) -> tuple[str, str | None]:
+    """`climate.room`, or `climate.room.fan_mode` for an attribute."""
+    if not (match := re.fullmatch(r"([a-z0-9_]+\.[a-z0-9_]+)(?:\.(.+))?", text.strip())):
+        raise ConfigError(f"{text!r} is not one entity; write 'climate.room' or 'climate.room.fan_mode'")
+    return match[1], match[2]
+
+
+def _flattened(table: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML reads an unquoted `binary_sensor.window` as two tables."""
+    for key, value in table.items():
+        yield from (
+            _flattened(value, f"{above}{key}.") if isinstance(value, Mapping) else [(above + key, value)]
+        )
+
+
+def _test(reading: str, wanted: Any) -> str:
+    entity, attribute = _reading(reading)
+    choices = wanted if isinstance(wanted, list) else [wanted]
+    kinds = (str, int, float, bool) if attribute else (str,)
+    if not choices or not all(isinstance(choice, kinds) for choice in choices):
+        raise ConfigError(f'require: {reading}: expected text in quotes, such as "off", or a list of them')
+    if entity.startswith("binary_sensor.") and not attribute and not {"on", "off"}.issuperset(choices):
+        raise ConfigError(
+            f'require: {entity}: a binary sensor is "on" (open, detected) or "off" (closed, clear)'
+        )
+    path = f'entities."{entity}".' + (f"attributes.{json.dumps(attribute)}" if attribute else "state")
+    literals = [json.dumps(choice, ensure_ascii=False).replace("`", r"\`") for choice in choices]
+    tests = " || ".join(f"{path} == `{literal}`" for literal in literals)
+    return tests if len(choices) == 1 else f"({tests})"
+
+
+def _feedback(table: Any) -> tuple[str, Any]:
+    def states(value: Any) -> Any:
+        return (
+            converted(value, dict.fromkeys(value, as_text)) if isinstance(value, Mapping) else as_text(value)
+        )
+
+    fields = converted(table, {"entity": as_text, "state": states}, ["entity", "state"])
+    return _reading(fields["entity"])[0], fields["state"]
+
+
+_range = expecting(
+    "the lowest and the highest value, such as [18, 28]",
+    lambda pair: (
+        isinstance(pair, list | tuple)
+        and len(pair) == 2
+        and all(type(end) in (int, float) for end in pair)
+        and pair[0] <= pair[1]
+    ),
+)
