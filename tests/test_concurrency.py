@@ -170,3 +170,15 @@ async def test_a_write_cancelled_at_any_moment_ran_or_is_free_to_run(tmp_path, t
     await asyncio.wait([task])
     await pay.using(operation_id="op")()
     assert len(runs) == 1
+
+
+@pytest.mark.anyio
+async def test_a_write_cancelled_over_and_over_is_still_seen_through(place):
+    gateway, sent, release = place.gateway(caller=ANN), threading.Event(), threading.Event()
+    gateway.write(name="pay")(lambda: sent.set() or release.wait(30))
+    task = asyncio.create_task(gateway.acall("pay", operation_id="op"))
+    await asyncio.to_thread(sent.wait)
+    while task.cancel():
+        await asyncio.sleep(0)
+    release.set()
+    eventually(lambda: gateway.operations.get("op").state == "succeeded")

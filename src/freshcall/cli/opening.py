@@ -10,12 +10,18 @@ import msgspec
 from freshcall.core.errors import ConfigError
 from freshcall.core.plain import plain
 from freshcall.core.policy_fields import imported
+from freshcall.core.quantities import suggestion
 from freshcall.gateway.config import Config, load_config, parse_config
 from freshcall.gateway.facade import Gateway
+from freshcall.stores import default_names
 
 
 def open_config(path: Path | None, name: str | None = None) -> Config:
     if name and not path:
+        if name not in (names := default_names()):
+            raise ConfigError(
+                f"no gateway named {name!r} has used the default store; {suggestion(name, names)}"
+            )
         return parse_config({"name": name})
     return load_config(path or os.environ.get("FRESHCALL_CONFIG") or "freshcall.toml")
 

@@ -74,7 +74,8 @@ class ReadPolicy(Policy, frozen=True, kw_only=True):
     keep: frozenset[str] | None = None
     empty_ttl: float | None = None
     error_ttl: float = 0.0
-    stale_if_error: float = 0.0
+    stale_if_error: float | None = None
+    """None acts as 0, but tells `freshcall check` that nobody has decided."""
     refresh_ahead: float = 0.0
     mode: Mode = "on"
     rollout: float = 1.0

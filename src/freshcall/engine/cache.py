@@ -128,7 +128,7 @@ class Cache:
         """In memory and, unless it is private, in the store. Gives up the claim."""
         seen, tool = kept.observation, key[0]
         self.tier.put(key, kept)
-        useful_until = max(seen.expires_at + tool.policy.stale_if_error, seen.outage_until)
+        useful_until = max(seen.expires_at + (tool.policy.stale_if_error or 0), seen.outage_until)
         seconds = useful_until + EXPIRED_GRACE - self.link.clock.wall()
         entry = None if kept.is_private or seconds <= 0 else seen.entry()
         if evicted := (yield from self.put(stored_key, entry, seconds, claim)):

@@ -41,14 +41,21 @@ class Execution:
         frame = Frame(self._link, call.parent, self._tool.upstream)
         answer = sent = yield from ask_origin(call, self._intent.arguments(), frame, ticket.leave)
         self._tool.counts["executed"] += 1
-        interruption = None
+        interruption, reason = None, None
         try:
             answer = yield from self._look_into(sent)
         except GeneratorExit:
             raise
         except BaseException as error:
             interruption = error
-        reason = yield from self._conclude(answer, is_alive=sent.straggler is not None)
+        try:
+            reason = yield from self._conclude(answer, is_alive=sent.straggler is not None)
+        except GeneratorExit:
+            raise
+        except (
+            BaseException
+        ) as error:  # cancelled while waiting out the lease; a straggler still needs seeing to
+            interruption = error
         if sent.straggler:
             yield Spawn(self._see_out(sent.straggler), outlives_loop=True)
         if answer.outcome in MAY_STILL_ACT:

@@ -96,9 +96,5 @@ def packed(call: Read, fetched: Fetched, limits: Limits) -> bytes:
     return pack(value, size=limits.result_size, depth=limits.depth)
 
 
-def gist(call: Read, value: Any) -> bytes | None:
-    return call.tool.gist(value)
-
-
 def new_id() -> int:
     return int(random_token(), 16) >> 1

@@ -1,6 +1,7 @@
 """What an operator does with the ledger: look, approve, settle, reconcile and undo."""
 
 from collections.abc import Callable
+from itertools import cycle
 from typing import Any
 
 from msgspec import Struct
@@ -48,12 +49,14 @@ class Oversight:
     def find(self, query: Query, limit: int, before: tuple[float, str] | None = None) -> Flow[list[Record]]:
         """Newest first. `before` is the time and key of the last record of the previous page."""
         before = before or (None if query.until is None else (query.until, ""))
-        found: list[Record] = []
-        for label in self._labels(query):
-            found += yield from self._scan(label, query, limit, before)
-        return sorted(found, key=lambda record: (record.operation.created_at, record.key), reverse=True)[
-            :limit
-        ]
+        if (
+            query.state is State.UNKNOWN and query.id is None
+        ):  # an abandoned one still says that it is running
+            found = []
+            for state in (State.UNKNOWN, State.RUNNING):
+                found += yield from self._scan([self._records.name("state", state)], query, limit, before)
+            return sorted(found, key=lambda each: (each.operation.created_at, each.key), reverse=True)[:limit]
+        return (yield from self._scan(self._labels(query), query, limit, before))[:limit]
 
     def one(self, query: Query) -> Flow[Record]:
         """The operation with an ID, in preference to the refusals and rejections under it."""
@@ -132,30 +135,29 @@ class Oversight:
         return self._begin(tool, arguments, Caller(**unpack_loosely(operation.caller)))
 
     def _labels(self, query: Query) -> list[str]:
-        """Those with the fewest rows, most likely. `Query.matches` does the rest."""
-        name = self._records.name
-        if query.id is not None:
-            return [name("id", query.id)]
-        if query.state is State.UNKNOWN:  # an abandoned one still says that it is running
-            return [name("state", State.UNKNOWN), name("state", State.RUNNING)]
-        if query.user is not None:
-            return [name("by", query.user)]
-        if query.state not in (None, State.SUCCEEDED):
-            return [name("state", query.state)]
-        if query.tool is not None:
-            return [name("tool", query.tool)]
-        return [name("all") if query.tenant is None else name("tenant", query.tenant)]
+        """Each is on every record that matches."""
+        given = {
+            "id": query.id,
+            "by": query.user,
+            "tenant": query.tenant,
+            "tool": query.tool,
+            "state": query.state,
+        }
+        labels = [self._records.name(kind, value) for kind, value in given.items() if value is not None]
+        return labels or [self._records.name("all")]
 
     def _scan(
-        self, label: str, query: Query, limit: int, before: tuple[float, str] | None
+        self, labels: list[str], query: Query, limit: int, before: tuple[float, str] | None
     ) -> Flow[list[Record]]:
+        """A page of each label in turn, each going on where the last ended, so the rarest sets the pace."""
         found: list[Record] = []
-        while len(found) < limit:
+        for label in cycle(labels):
             page = yield from self._records.search(label, _PAGE, before)
             rows = [row for row in page if query.since is None or row.at >= query.since]
-            pulses = yield from self._records.read([pulse_key(row.key) for row in rows])
-            found += filter(query.matches, map(record_in, rows, pulses))
-            if len(rows) < _PAGE:
+            candidates = [row for row in rows if set(labels).issubset(row.labels)]
+            pulses = yield from self._records.read([pulse_key(row.key) for row in candidates])
+            found += filter(query.matches, map(record_in, candidates, pulses))
+            if len(rows) < _PAGE or len(found) >= limit:
                 break
             before = (rows[-1].at, rows[-1].key)
         return found

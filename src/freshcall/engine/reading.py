@@ -73,6 +73,7 @@ class Reader:
 
     def _serve(self, call: Read) -> Flow[Served]:
         if reason := call.unkeyable or rollout.exclusion(call, self.mode):
+            call.tool.counts["not_rolled_out"] += reason == rollout.NOT_ROLLED_OUT
             return (yield from fetching.bypass(self.cache, call, reason))
         yield from rollout.follow_demotion(self._records, call)
         if "shadow" in (self.mode, call.tool.mode):

@@ -42,7 +42,17 @@ def sqlite_path(url: str) -> Path | None:
 def default_url(application: str) -> str:
     from urllib.parse import quote
 
+    return f"{_SQLITE}{_default_folder() / quote(application, safe='')}.db"
+
+
+def default_names() -> list[str]:
+    """Of the gateways that have used the default store."""
+    from urllib.parse import unquote
+
+    return sorted(unquote(file.stem) for file in _default_folder().glob("*.db"))
+
+
+def _default_folder() -> Path:
     import platformdirs
 
-    folder = platformdirs.user_data_path("freshcall", appauthor=False)
-    return f"{_SQLITE}{folder / quote(application, safe='')}.db"
+    return platformdirs.user_data_path("freshcall", appauthor=False)
