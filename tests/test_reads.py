@@ -365,6 +365,14 @@ class TestNestedReads:
             assert page() == "bob"
         assert (page.call().status, page()) == ("hit", "ann")
 
+    def test_invalidating_a_user_reaches_what_a_shared_outer_read_took_from_before(self, gateway):
+        inner = scripted(gateway, "old", "new", share="tenant")
+        outer = gateway.read(ttl=9, name="outer", share="tenant")(lambda: inner())
+        inner(), gateway.invalidate(user="bob")
+        assert outer() == "old"
+        with acting_as(BOB):
+            assert outer() == "new"
+
     def test_a_read_that_writes_is_not_reused(self, gateway):
         write = gateway.write(changes=[], name="write")(lambda: 1)
         assert "changes data" in gateway.read(ttl=9, name="read")(lambda: write()).call().reason

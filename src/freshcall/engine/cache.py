@@ -1,6 +1,7 @@
 """The hit check, and moving observations between the memory tier and the store."""
 
 from bisect import bisect_left
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -46,8 +47,10 @@ class Cache:
     def objection(self, call: Read, kept: Kept) -> Objection | str | None:
         """The check that hits, joins and stale results all take. A text means merely too old."""
         view, seen, tool = self.link.view, kept.observation, call.tool
-        watched = kept.watched if tool.sharing.share == "user" else kept.watched + self.caller_marks(call)
-        if objection := view.objection(seen.epoch, seen.clock, watched):
+        if objection := view.objection(seen.epoch, seen.clock, kept.watched):
+            return objection
+        is_shared = tool.sharing.share != "user"
+        if is_shared and (objection := view.objection(seen.epoch, seen.oldest, self.caller_marks(call))):
             return objection
         if not seen.observed_at - CLOCK_SLACK < call.wall < seen.expires_at:
             return "expired"
@@ -59,7 +62,7 @@ class Cache:
         """`objection`, after fetching any older stamps that it needs."""
         objection = self.objection(call, kept)
         if isinstance(objection, Objection) and objection.kind == "unseen":
-            yield from self.link.catch_up(kept.observation.clock)
+            yield from self.link.catch_up(kept.observation.oldest)
             return self.objection(call, kept)
         return objection
 
@@ -144,10 +147,11 @@ class Cache:
 
     def retire(self, mark: int, cause: str) -> Flow[None]:
         """Outdate one entry in every process, on learning that it no longer holds."""
-        try:
-            yield from self.link.commit(Change(cause=cause, hashed=(mark,)))
-        except StoreDown:
-            self.tier.clear()
+        with suppress(StoreDown):
+            if not self.link.down:
+                yield from self.link.commit(Change(cause=cause, hashed=(mark,)))
+                return
+        self.tier.clear()
 
 
 def key_mark(stored_key: str) -> int:

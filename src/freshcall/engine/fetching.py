@@ -48,12 +48,15 @@ def fetch(cache: Cache, call: Read, cursor: Cursor) -> Flow[Fetched]:
         marks += cache.marks(call, True, tool.dialect.data(answer.value) if is_result else None)
     if tool.redaction and answer.error is None:
         answer.value = tool.dialect.cut(answer.value, tool.redaction)
+    if any(epoch != cursor.epoch for epoch, _ in frame.sources):
+        frame.obstacle, frame.is_unwatched = frame.obstacle or "the store was reset meanwhile", True
     ttl = tool.policy.ttl
     if answer.outcome is Outcome.EMPTY and tool.policy.empty_ttl is not None:
         ttl = tool.policy.empty_ttl
     observation = Observation(
         new_id(),
         *cursor,
+        min([cursor.clock, *(clock for _, clock in frame.sources)]),
         tuple(frame.marks.union(marks)) if frame.marks else marks,
         observed_at,
         min(observed_at + ttl, frame.expires_at) if is_result else observed_at,

@@ -16,6 +16,8 @@ class Frame:
         self.is_open = True
         """False once the tool has returned; a task that it left behind is on its own."""
         self.marks: set[int] = set()
+        self.sources: set[tuple[str, int]] = set()
+        """The epoch and oldest clock of each observation that it used."""
         self.expires_at = math.inf
         self.sharing = Sharing("public", frozenset())
         self.sensitive = False

@@ -18,6 +18,8 @@ class Observation(Struct, frozen=True, array_like=True, gc=False):
     epoch: str
     clock: int
     """From before the origin was asked, as is `observed_at`."""
+    oldest: int
+    """The earliest clock among it and the reads that it called."""
     marks: tuple[int, ...]
     """What it depends on."""
     observed_at: float

@@ -92,6 +92,7 @@ class Row(Struct, frozen=True):
     body: bytes
     revision: str
     labels: tuple[str, ...] = ()
+    """No two alike."""
     at: float = 0.0
     """Its place in searches."""
     lifetime: float | None = None
@@ -126,7 +127,11 @@ class Entries(Protocol):
 
 
 class Stamps(Protocol):
-    """The stamp record, which is kept or lost whole. A lost or rewound one starts a new, random epoch."""
+    """The stamp record, which is kept or lost whole. A lost or rewound one starts a new, random epoch.
+
+    A cursor of the same epoch that is ahead of the clock shows a rewind. Any dormant and standing holds
+    that the store still has carry over into the new epoch, as standing.
+    """
 
     def catch_up(self, cursor: Cursor) -> Changes: ...
 

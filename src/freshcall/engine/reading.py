@@ -154,6 +154,8 @@ class Reader:
         )
         parent.sharing = parent.sharing.narrowed_by(tool.sharing).narrowed_by(guarded)
         parent.marks.update(seen.marks, self.cache.caller_marks(call))
+        if seen.epoch:
+            parent.sources.add((seen.epoch, seen.oldest))
         parent.expires_at = min(parent.expires_at, seen.expires_at)
         parent.sensitive |= served.is_private
         parent.uses |= {**(seen.uses or {}), tool.name: tool.identity}

@@ -78,9 +78,8 @@ class Gateway:
         self.name = name
         self.toolbox = Toolbox(self.config)
         self._authorize = authorize
-        self._telemetry: Settings = config.section(
-            "telemetry", lambda table: parse_settings(table, config.folder)
-        )
+        with located("telemetry"):
+            self.telemetry: Settings = parse_settings(config.sections.get("telemetry", {}), config.folder)
         if Gateway.stand_in:
             self.connect(*Gateway.stand_in(name))
         else:
@@ -208,9 +207,9 @@ class Gateway:
 
     def observe(self, **settings: Unpack[TelemetryFields]) -> None:
         """Switch spans or recording on or off. The fields are those of the `[telemetry]` table."""
-        telemetry = self._telemetry | parse_settings(settings, Path.cwd())
+        telemetry = self.telemetry | parse_settings(settings, Path.cwd())
         self.engine.observers = observers_for(self.engine, telemetry)
-        self._telemetry = telemetry
+        self.telemetry = telemetry
 
     def report_correction(
         self, tool: str, arguments: Mapping[str, Any] | None = None, *, caller: Caller | None = None
@@ -316,8 +315,10 @@ class Gateway:
             mode=mode,
             retention=config.retention,
         )
-        with located(config.path, "telemetry"):
-            engine.observers = observers_for(engine, self._telemetry)
+        with located("telemetry"):  # a test's calls stay out of the recording
+            engine.observers = observers_for(
+                engine, self.telemetry | {"record": None} if Gateway.stand_in else self.telemetry
+            )
         drive(engine.open(config.replaces_secret), clock)
         self.engine, self.runtime = engine, Runtime(engine)
 

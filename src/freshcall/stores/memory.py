@@ -93,7 +93,7 @@ class MemoryStore:
         with self._lock:
             if replace:
                 self._settings[name] = value
-                self.lose_cache()
+                self._head, self._stamps = Head.new(self._head), {}
             return self._settings.setdefault(name, value)
 
     def commit(self, cursor: Cursor, update: Update | None, batch: Batch | None) -> Changes | None:
