@@ -65,7 +65,7 @@ class Feeds:
                 warn("The feed %s has not synchronised yet, so it holds its tags.", runner.feed.name)
             if runner.mistake:
                 self.close()
-                raise ConfigError(f"feeds: {runner.feed.name}: {runner.mistake}")
+                raise ConfigError(f"feeds.{runner.feed.name}: {runner.mistake}")
         self._point_out_abandoned()
         return self
 

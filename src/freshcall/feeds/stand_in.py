@@ -1,8 +1,10 @@
 """A background process that runs a feed between one short-lived process's read and the next one's write.
 
-A receipt holds only if someone was listening all along. The stand-in ends once the last one has expired.
+A receipt holds only if someone was listening all along. The stand-in ends once the last one has expired,
+or its config file is gone.
 """
 
+import os
 import subprocess
 import sys
 import time
@@ -63,7 +65,8 @@ def _stand_in(path: str, name: str) -> None:
     with Gateway.from_config(path) as gateway:
         feeds = [feed for feed in configured_feeds(gateway.config) if feed.name == name]
         with Feeds(gateway, feeds), suppress(StoreDown):
-            while gateway.run(gateway.engine.records.search(_key(gateway, "wishes", name), 1)):
+            wishes = _key(gateway, "wishes", name)
+            while os.path.exists(path) and gateway.run(gateway.engine.records.search(wishes, 1)):
                 time.sleep(PING_EVERY)
 
 

@@ -95,7 +95,7 @@ class HomeAssistant:
                     runner.flush()
                 return connection
         except ConfigError as error:
-            raise ConfigError(f"feeds: {self.name}: {error}") from None
+            raise ConfigError(f"feeds.{self.name}: {error}") from None
         except (FreshcallError, TimeoutError):
             pass
         raise OriginUnavailable(

@@ -9,6 +9,8 @@ from msgspec import Struct, field
 
 from freshcall.feeds.protocol import Disconnected
 
+NO_READING = ("unknown", "unavailable")
+
 _CREDENTIALS = ("access_token", "entity_picture", "entity_picture_local")
 """Cameras and media players put a token in these, which opens their pictures to anyone."""
 
@@ -22,7 +24,7 @@ class State(Struct, frozen=True):
 
     @property
     def is_known(self) -> bool:
-        return self.state not in ("unknown", "unavailable")
+        return self.state not in NO_READING
 
     def shown(self) -> dict[str, Any]:
         attributes = msgspec.to_builtins(self.attributes)  # a copy, which the caller may change

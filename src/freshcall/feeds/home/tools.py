@@ -13,7 +13,7 @@ from freshcall.core.policy import Attempt, Policy, ReadPolicy, WritePolicy
 from freshcall.core.policy_fields import build_policy
 from freshcall.feeds.home.acting import Action, target_of
 from freshcall.feeds.home.feed import MOST_ENTITIES, HomeAssistant
-from freshcall.feeds.home.mirror import State, iso
+from freshcall.feeds.home.mirror import NO_READING, State, iso
 from freshcall.feeds.home.settings import Control, as_entities
 from freshcall.gateway.config import located
 from freshcall.gateway.facade import Gateway
@@ -26,6 +26,16 @@ class HomeDialect(Dialect):
 
     def __init__(self, home: HomeAssistant) -> None:
         self._home = home
+
+    def data(self, value: Any) -> Any:
+        """An entity that has dropped off keeps its last attributes, which must meet no requirement."""
+        if not (isinstance(value, dict) and "entities" in value):
+            return value
+        entities = {
+            entity: shown | {"attributes": {}} if shown["state"] in NO_READING else shown
+            for entity, shown in value["entities"].items()
+        }
+        return value | {"entities": entities}
 
     def gist(self, value: Any) -> Any:
         """What a receipt covers. `last_changed` gives away a change and a change back."""
@@ -57,7 +67,7 @@ def add_tools(home: HomeAssistant, gateway: Gateway) -> list[str]:
         )
         names.append(name)
 
-    with located(gateway.config.path, "feeds", home.name):
+    with located(gateway.config.path, f"feeds.{home.name}"):
         add(
             f"{home.name}_state",
             partial(_state, home),
@@ -73,9 +83,9 @@ def add_tools(home: HomeAssistant, gateway: Gateway) -> list[str]:
             "`subscribe` replaces the list of entities to be told of.",
             _read(home.permissions, [f"{home.name}:*"]),
         )
-        for control in home.controls:
-            with located("controls", control.name):
-                _add_control(home, control, add)
+    for control in home.controls:
+        with located(gateway.config.path, f"feeds.{home.name}.controls.{control.name}"):
+            _add_control(home, control, add)
     return names
 
 
