@@ -10,6 +10,7 @@ from functools import partial
 from mcp.server.subscriptions import InMemorySubscriptionBus
 from mcp.shared.subscriptions import ServerEvent, ToolsListChanged
 
+from freshcall.core.caller import Sharing
 from freshcall.core.errors import ConfigError, FreshcallError
 from freshcall.core.log import warn
 from freshcall.core.policy import ReadPolicy
@@ -18,8 +19,9 @@ from freshcall.gateway.facade import Gateway
 from freshcall.mcp import remote
 from freshcall.mcp.connection import Connection
 from freshcall.mcp.errors import UpstreamError
-from freshcall.mcp.links import Links, Router
+from freshcall.mcp.links import Links
 from freshcall.mcp.listing import Listing, policy_of, register, save
+from freshcall.mcp.route import Router
 from freshcall.mcp.tasks import Tasks
 from freshcall.mcp.upstream import Upstream, upstreams_of
 from freshcall.mcp.watching import LISTS
@@ -137,9 +139,9 @@ class Catalog:
         for name in known.keys() - kept:
             gateway.toolbox.remove(name)
         reads = {
-            name
+            name: Sharing(policy.share, policy.vary)
             for name, definition in listing.tools.items()
-            if isinstance(policy_of(gateway, upstream, name, definition), ReadPolicy)
+            if isinstance(policy := policy_of(gateway, upstream, name, definition), ReadPolicy)
         }
         adopted = dict(listing.tools)
         # Reads first: a write is checked against the reads that it names.
@@ -151,7 +153,7 @@ class Catalog:
                     upstream,
                     listing,
                     name,
-                    partial(remote.call_tool, self.links, upstream, adopted[name], name in reads),
+                    partial(remote.call_tool, self.links, upstream, adopted[name], reads.get(name)),
                 )
             except ConfigError as error:
                 if not self._started:

@@ -23,10 +23,12 @@ _LOG_LEVELS = get_args(types.LoggingLevel)
 _AnyResult = RootModel[dict[str, Any]]
 
 
-def relayed_capabilities(declared: types.ClientCapabilities | None) -> Json:
+def relayed_capabilities(declared: types.ClientCapabilities | None, *, roots: bool = True) -> Json:
     """Of what a client can do, the part that the proxy can offer an upstream on its behalf."""
     every = declared.model_dump(by_alias=True, exclude_none=True) if declared else {}
-    return {name: every[name] for name in _RELAYED_CAPABILITIES if name in every}
+    return {
+        name: every[name] for name in _RELAYED_CAPABILITIES if name in every and (roots or name != "roots")
+    }
 
 
 def loud_enough(entry: Json, threshold: str | None) -> bool:

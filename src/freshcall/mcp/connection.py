@@ -18,6 +18,7 @@ from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 
 from freshcall.mcp.errors import UpstreamError, UpstreamLost, UpstreamStatus, UpstreamUnreachable
+from freshcall.mcp.route import Route
 from freshcall.mcp.transports import HttpFailure, open_streams
 from freshcall.mcp.upstream import Upstream
 from freshcall.mcp.wire import Json
@@ -51,9 +52,9 @@ class Connection:
     def modern(self) -> bool:
         return self.version not in HANDSHAKE_PROTOCOL_VERSIONS
 
-    async def open(self, capabilities: Json, headers: Mapping[str, str], *, modern_first: bool) -> None:
+    async def open(self, capabilities: Json, route: Route, *, modern_first: bool) -> None:
         started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._runner = asyncio.create_task(self._run(headers, started))
+        self._runner = asyncio.create_task(self._run(route, started))
         try:
             async with asyncio.timeout(START_TIMEOUT):
                 await asyncio.shield(started)
@@ -94,7 +95,7 @@ class Connection:
             method, None, {"headers": {inbound.MCP_PROTOCOL_VERSION_HEADER: self.version}}
         )
 
-    async def _run(self, headers: Mapping[str, str], started: asyncio.Future[None]) -> None:
+    async def _run(self, route: Route, started: asyncio.Future[None]) -> None:
         async def on_request(_: object, method: str, params: Mapping[str, Any] | None) -> Json:
             return await self._on_request(method, dict(params or {}))
 
@@ -108,7 +109,7 @@ class Connection:
         try:
             with self._lifetime:
                 async with (
-                    open_streams(self._upstream.config, headers) as streams,
+                    open_streams(self._upstream.config, route) as streams,
                     anyio.create_task_group() as tasks,
                 ):
                     self._dispatcher: JSONRPCDispatcher[Any] = JSONRPCDispatcher(*streams)

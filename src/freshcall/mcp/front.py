@@ -45,7 +45,11 @@ class Front:
     Give `server` to a transport of the SDK, inside `running()`. `caller_of` says who sent a request.
     """
 
-    def __init__(self, catalog: Catalog, caller_of: Callable[[Context], Caller]) -> None:
+    def __init__(
+        self, catalog: Catalog, caller_of: Callable[[Context], Caller], *, roots: bool = True
+    ) -> None:
+        """Without `roots`, no upstream hears of a client's: a file server would open them on this machine."""
+        self._relayed = partial(relayed_capabilities, roots=roots)
         self.catalog = catalog
         self.sole_client: Client | None = None
         """On a transport with one client, that client."""
@@ -95,13 +99,13 @@ class Front:
     def client_of(self, context: Context) -> Client:
         if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
             declared = context.session.client_capabilities
-            return self.sole_client or Client(modern=True, capabilities=relayed_capabilities(declared))
+            return self.sole_client or Client(modern=True, capabilities=self._relayed(declared))
         connection = context.session._connection  # the SDK has no public way to a session's state and end
         if Client.__name__ not in connection.state:
             declared = context.session.client_capabilities
             if context.method == "initialize":
                 declared = types.InitializeRequestParams.model_validate(context.params).capabilities
-            client = connection.state[Client.__name__] = Client(capabilities=relayed_capabilities(declared))
+            client = connection.state[Client.__name__] = Client(capabilities=self._relayed(declared))
             self.subscriptions.add_session(client)
             connection.exit_stack.push_async_callback(self._end_session, client)
         return connection.state[Client.__name__]  # type: ignore[no-any-return]

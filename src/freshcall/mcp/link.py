@@ -11,11 +11,13 @@ import mcp_types as types
 from mcp.shared.dispatcher import CallOptions
 from mcp.shared.exceptions import MCPError, SessionNotFoundError
 
+from freshcall.core.caller import current_caller
 from freshcall.core.log import warn
 from freshcall.mcp.client import Client, loud_enough
 from freshcall.mcp.connection import START_TIMEOUT, Connection
 from freshcall.mcp.errors import UpstreamError, UpstreamLost, UpstreamUnreachable
 from freshcall.mcp.roots import RootsHandover
+from freshcall.mcp.route import Route
 from freshcall.mcp.tasks import Tasks
 from freshcall.mcp.upstream import Upstream
 from freshcall.mcp.visit import Visit
@@ -30,11 +32,13 @@ _RELAYED_NOTICES = ("notifications/message", "notifications/elicitation/complete
 
 
 class Link:
-    def __init__(self, upstream: Upstream, client: Client | None) -> None:
+    def __init__(self, upstream: Upstream, route: Route) -> None:
         self.upstream = upstream
-        self.client = client
+        self.route = route
+        self.client = client = route.client
         """The one client that this link serves, or None if it is shared."""
-        self.headers: Mapping[str, str] = {}
+        self._requests = 0
+        self._closed = False
         self.last_used = time.monotonic()
         self._shown_as = client or Client(modern=True, capabilities={"elicitation": {}, "sampling": {}})
         self._connection: Connection | None = None
@@ -48,11 +52,13 @@ class Link:
 
     @property
     def in_use(self) -> bool:
-        return bool(self._visits or self._watching)
+        return bool(self._requests or self._watching)
 
     async def connect(self) -> Connection:
         if self._connection is not None and self._connection.alive:
             return self._connection
+        if self._closed:
+            raise UpstreamUnreachable(self.upstream.name, "its connection has just been closed")
         if self._starting is None or (self._starting.done() and time.monotonic() >= self._next_start):
             self._starting = self._tasks.start(self._start())
         return await asyncio.shield(self._starting)
@@ -61,7 +67,13 @@ class Link:
         self, method: str, params: Json, visit: Visit | None = None, headers: Mapping[str, str] | None = None
     ) -> Json:
         """Send a request and return its result, without what belongs to this hop."""
-        options: CallOptions = {"headers": {**self.headers, **(headers or {})}}
+        self._requests += 1
+        try:
+            return await self._request(method, params, visit, {"headers": dict(headers or {})})
+        finally:
+            self._requests -= 1
+
+    async def _request(self, method: str, params: Json, visit: Visit | None, options: CallOptions) -> Json:
         if visit is None:
             result = await self._converse(method, params, None, options)
         else:
@@ -94,6 +106,7 @@ class Link:
         await self._watching.remove(self._connection, topic, listener)
 
     async def close(self) -> None:
+        self._closed = True
         self._shown_as.roots_listeners.discard(self._roots_changed)
         self._watching.stop()
         await self._tasks.cancel()
@@ -130,6 +143,10 @@ class Link:
                 params = with_meta(
                     params, {**params.get("_meta", {}), types.LOG_LEVEL_META_KEY: visit.log_level}
                 )
+            headers, meta = self.route.introduce(current_caller())
+            options["headers"].update(headers)
+            if meta:
+                params = with_meta(params, {**params.get("_meta", {}), **meta})
             self._visits.append(visit)
             try:
                 return await connection.request(method, params, capabilities, options)
@@ -163,7 +180,7 @@ class Link:
 
         async def attempt(*, modern_first: bool) -> Connection:
             connection = Connection(self.upstream, self._on_request, self._on_notice)
-            await connection.open(self._shown_as.capabilities, self.headers, modern_first=modern_first)
+            await connection.open(self._shown_as.capabilities, self.route, modern_first=modern_first)
             return connection
 
         if self._shown_as.modern:
@@ -175,7 +192,7 @@ class Link:
     def _addressee(self) -> Visit | None:
         """A 2025 upstream does not say which call a message belongs to: name one only if it cannot matter."""
         visits = [visit for visit in self._visits if visit is not None]
-        if self.client is None and len(self._visits) > 1:
+        if not self.route.is_private or (self.client is None and len(self._visits) > 1):
             return None
         return visits[-1] if visits else None
 

@@ -4,30 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
 
 from freshcall.core.caller import Caller
 from freshcall.mcp.client import Client
+from freshcall.mcp.errors import UpstreamUnreachable
 from freshcall.mcp.link import Link
+from freshcall.mcp.route import Room, Route, Router
 from freshcall.mcp.upstream import Upstream
 
 _IDLE_LIMIT = 300.0
 _SWEEP_EVERY = 5.0
-
-
-@dataclass(frozen=True)
-class Route:
-    key: Hashable = None
-    """Requests with equal keys and clients share a connection."""
-    client: Client | None = None
-    """Gives the connection to this client alone, with its revision, capabilities, roots and log."""
-    headers: Mapping[str, str] = field(default_factory=dict)
-    """Sent to a URL upstream. They must be the same, or mean the same, for all who share the connection."""
-
-
-Router = Callable[[Upstream, Caller | None, Client | None], Route]
-"""The caller is None when the proxy lists the tools; the client also when a call did not come by MCP."""
 
 
 class Links:
@@ -35,15 +22,17 @@ class Links:
         """Without a router there is one connection to each upstream, for a client that can answer nothing."""
         unattended = Route(client=Client())
         self._router: Router = router or (lambda *_: unattended)
-        self._links: dict[tuple[str, Hashable, Client | None], Link] = {}
+        self._links: dict[tuple[str, Caller | None, Client | None], Link] = {}
+        self._closing: set[asyncio.Task[None]] = set()
 
     def to(self, upstream: Upstream, caller: Caller | None = None, client: Client | None = None) -> Link:
         route = self._router(upstream, caller, client)
-        key = (upstream.name, route.key, route.client)
+        key = (upstream.name, route.owner, route.client)
         link = self._links.get(key)
         if link is None:
-            link = self._links[key] = Link(upstream, route.client)
-        link.headers = route.headers
+            if route.room:
+                self._make_room(upstream, route.owner.tenant if route.owner else None, route.room)
+            link = self._links[key] = Link(upstream, route)
         link.last_used = time.monotonic()
         return link
 
@@ -55,12 +44,24 @@ class Links:
 
     async def close(self, which: Callable[[Link], bool] = lambda link: True) -> None:
         chosen = [key for key, link in self._links.items() if which(link)]
-        await asyncio.shield(asyncio.gather(*(self._links.pop(key).close() for key in chosen)))
+        closings = [self._links.pop(key).close() for key in chosen]
+        await asyncio.shield(asyncio.gather(*closings, *self._closing))
 
     async def close_idle_forever(self) -> None:
         while True:
             await asyncio.sleep(_SWEEP_EVERY)
             await self.close(_is_idle)
+
+    def _make_room(self, upstream: Upstream, tenant: str | None, room: Room) -> None:
+        counted = {key: it for key, it in self._links.items() if it.upstream is upstream and it.route.room}
+        idle = [key for key, link in counted.items() if not link.in_use]
+        busy = [owner and owner.tenant for (_, owner, _), link in counted.items() if link.in_use]
+        if busy.count(tenant) >= room.per_tenant or len(busy) >= room.total:
+            raise UpstreamUnreachable(upstream.name, "all the sessions that it may have are in use")
+        if len(counted) >= room.total:
+            oldest = self._links.pop(min(idle, key=lambda key: counted[key].last_used))
+            self._closing.add(closing := asyncio.create_task(oldest.close()))
+            closing.add_done_callback(self._closing.discard)
 
 
 def _is_idle(link: Link) -> bool:

@@ -5,12 +5,13 @@ import asyncio
 from mcp.shared import inbound
 from mcp.shared.exceptions import MCPError
 
-from freshcall.core.caller import current_caller
+from freshcall.core.caller import Sharing, acting_as, current_caller
 from freshcall.mcp.dialect import single_use
 from freshcall.mcp.errors import UpstreamUnreachable
 from freshcall.mcp.link import Link
 from freshcall.mcp.links import Links
 from freshcall.mcp.listing import Listing
+from freshcall.mcp.route import as_keyed
 from freshcall.mcp.upstream import Upstream
 from freshcall.mcp.visit import current_visit
 from freshcall.mcp.wire import Json, with_meta
@@ -40,10 +41,14 @@ async def list_tools(link: Link) -> Listing:
 
 
 async def call_tool(
-    links: Links, upstream: Upstream, definition: Json, is_read: bool, arguments: Json
+    links: Links, upstream: Upstream, definition: Json, sharing: Sharing | None, arguments: Json
 ) -> Json:
+    """`sharing` is that of a read, and None for any other tool."""
     visit, name = current_visit.get(), definition["name"]
-    link = links.to(upstream, current_caller(), visit.client if visit else None)
+    caller, is_read = current_caller(), sharing is not None
+    assert caller
+    caller = as_keyed(caller, sharing) if sharing else caller
+    link = links.to(upstream, caller, visit.client if visit else None)
     params: Json = {"name": name, "arguments": arguments}
     if visit is not None:
         # A read's result is shared by calls whatever their `_meta`, so it must not depend on that.
@@ -55,5 +60,6 @@ async def call_tool(
         headers = inbound.mcp_param_headers(
             inbound.x_mcp_header_map(definition.get("inputSchema")), arguments
         )
-    result = await link.request("tools/call", params, visit, headers)
+    with acting_as(caller):
+        result = await link.request("tools/call", params, visit, headers)
     return single_use(result) if is_read and visit and not visit.reusable else result

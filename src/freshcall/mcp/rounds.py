@@ -15,7 +15,7 @@ from typing import Any
 import mcp_types as types
 from mcp.shared.exceptions import MCPError
 
-from freshcall.core.caller import Caller
+from freshcall.core.caller import ACTING, Caller
 from freshcall.mcp.visit import Context, Question, Visit, current_visit
 from freshcall.mcp.wire import Json
 
@@ -44,6 +44,7 @@ class Rounds:
 
         async def run() -> Json:
             current_visit.set(visit)
+            ACTING.set(visit.caller)
             try:
                 return await work(visit)
             finally:

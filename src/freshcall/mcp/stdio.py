@@ -15,8 +15,8 @@ from freshcall.mcp import hits
 from freshcall.mcp.catalog import Catalog
 from freshcall.mcp.client import Client
 from freshcall.mcp.front import Front
-from freshcall.mcp.links import Route
 from freshcall.mcp.pipes import standard_streams
+from freshcall.mcp.route import Route
 from freshcall.mcp.upstream import Upstream, local_caller
 from freshcall.mcp.visit import Context
 

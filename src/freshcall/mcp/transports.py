@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 
 import httpx2
@@ -11,6 +12,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from freshcall.gateway.config import UpstreamConfig
+from freshcall.mcp.route import Route
 
 # The gateway's timeout bounds each call, and a stream of notifications may stay quiet for hours.
 _HTTP_TIMEOUT = httpx2.Timeout(30, read=None)
@@ -38,9 +40,7 @@ async def _keep_status(response: httpx2.Response) -> None:
 
 
 @asynccontextmanager
-async def open_streams(
-    upstream: UpstreamConfig, headers: Mapping[str, str]
-) -> AsyncIterator[tuple[Any, Any]]:
+async def open_streams(upstream: UpstreamConfig, route: Route) -> AsyncIterator[tuple[Any, Any]]:
     if upstream.url is None:
         program, *arguments = upstream.command
         child = StdioServerParameters(
@@ -49,11 +49,17 @@ async def open_streams(
         async with stdio_client(child) as streams:
             yield streams
         return
+
+    async def introduce_owner(request: httpx2.Request) -> None:
+        for name, value in route.introduce(route.owner).headers.items():
+            request.headers.setdefault(name, value)
+
     http = httpx2.AsyncClient(
-        headers={**upstream.headers, **headers},
+        headers=upstream.headers,
+        cookies=None if route.is_private else CookieJar(DefaultCookiePolicy(allowed_domains=[])),
         timeout=_HTTP_TIMEOUT,
         limits=_HTTP_LIMITS,
-        event_hooks={"response": [_keep_status]},
+        event_hooks={"request": [introduce_owner], "response": [_keep_status]},
     )
     transport = streamable_http_client(
         upstream.url, http_client=http, max_sse_event_size=None, keep_open_on_network_error=True

@@ -53,7 +53,8 @@ class Visit:
 
     @cached_property
     def capabilities(self) -> Json:
-        return relayed_capabilities(self.context.session.client_capabilities)
+        declared = self.context.session.client_capabilities
+        return relayed_capabilities(declared, roots="roots" in self.client.capabilities)
 
     @property
     def trace_meta(self) -> Json:
