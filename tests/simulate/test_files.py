@@ -102,6 +102,10 @@ def test_a_bad_item_of_an_indented_array_costs_no_other(log_of):
     ]
 
 
+def test_items_on_one_line_are_told_apart(log_of):
+    assert str(list(log_of(json.dumps(RECORDS)))[-1].place).endswith("log0:1 (item 4)")
+
+
 def test_a_gzip_file_that_is_cut_short_is_refused(log_of):
     with pytest.raises(ConfigError, match="log0: Compressed file ended"):
         list(log_of(gzip.compress(LINES.encode())[:-8]))

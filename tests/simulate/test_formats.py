@@ -95,6 +95,22 @@ def test_repeated_ids_pair_by_position_and_others_by_id(log_of):
     assert pairs(log_of([{"messages": messages}])) == [("a", "1"), ("b", "2"), ("d", "4"), ("c", "3")]
 
 
+def test_without_ids_results_pair_by_position(log_of):
+    messages = [
+        ask(("x", "a"), ("y", "b")),
+        answer(None, "1"),
+        answer(None, "2"),
+        ask((None, "c")),
+        answer("z", "3"),
+    ]
+    assert pairs(log_of([{"messages": messages}])) == [("a", "1"), ("b", "2"), ("c", "3")]
+
+
+def test_a_span_needs_no_attributes(log_of):
+    log = log_of([{"resourceSpans": [{"scopeSpans": [{"spans": [{"name": "idle", "spanId": "1"}]}]}]}])
+    assert (list(log), log.bad_lines) == ([], [])
+
+
 def test_an_unanswered_call_does_not_take_a_later_result(log_of):
     log = log_of([{"messages": [ask(("x", "a"))]}, {"messages": [ask(("x", "b")), answer("x", "2")]}])
     assert pairs(log) == [("b", "2")]

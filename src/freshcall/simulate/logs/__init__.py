@@ -97,7 +97,7 @@ class Log:
         self._first.setdefault(name, place)
 
     def _complain(self, place: Place, problem: str) -> None:
-        self.bad_lines.append(BadLine(*place, text_of(problem)))
+        self.bad_lines.append(BadLine(place.file, place.line, text_of(problem)))
 
     def _in_order(self) -> Iterator[RecordedCall]:
         """Files with times are merged by time. The others follow each other as they were named."""

@@ -21,9 +21,11 @@ _sorted_json = msgspec.json.Encoder(order="sorted").encode
 class Place(NamedTuple):
     file: str
     line: int
+    item: int = 0
+    """Its position in an array that is all on that line."""
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+        return f"{self.file}:{self.line}" + (f" (item {self.item})" if self.item else "")
 
 
 class Unreadable(Exception):

@@ -36,16 +36,17 @@ class Scanner:
         self._is_clean = True
 
     def __iter__(self) -> Iterator[Document]:
-        arrays, opened_at = 0, 0
+        arrays = opened_at = items = 0
         while token := self._find(_next_token):
-            place = Place(self._file, self._line)
             if token[0] == "[" and not opened_at:
-                arrays, opened_at = arrays + 1, self._line
+                arrays, opened_at, items = arrays + 1, self._line, 0
                 self._position += 1
             elif token[0] == "]" and opened_at:
                 opened_at = 0
                 self._position += 1
             else:
+                items += 1
+                place = Place(self._file, self._line, items if self._line == opened_at else 0)
                 try:
                     yield Document(self._value(), place, arrays if opened_at else 0)
                 except ConfigError:

@@ -35,6 +35,7 @@ class MessageReader:
         self._complain = complain
         self.histories = Histories()
         self._waiting: dict[tuple[str, str], list[RecordedCall]] = {}
+        self._last_asked: list[tuple[str, str]] = []
         self._superseded: list[RecordedCall] = []
 
     def unanswered(self) -> list[RecordedCall]:
@@ -112,6 +113,7 @@ class MessageReader:
                 at=at,
             )
             fresh.setdefault((scope, call_id), []).append(call)
+        self._last_asked = list(fresh)
         for key, calls in fresh.items():
             for old in self._waiting.pop(key, ()):
                 if (old.tool, old.arguments) != (calls[0].tool, calls[0].arguments):
@@ -119,8 +121,11 @@ class MessageReader:
             self._waiting[key] = calls
 
     def _take(self, scope: str, call_id: str) -> RecordedCall:
-        key = (scope, call_id)
-        if key not in self._waiting:
+        key: tuple[str, str] | None = (scope, call_id)
+        if key not in self._waiting:  # where the call or the result has no ID, their order tells
+            keys = [(scope, "")] if call_id else self._last_asked
+            key = next((key for key in keys if key in self._waiting), None)
+        if key is None:
             raise Unreadable(f"a tool result answers no earlier call (its ID is {call_id!r:.60})")
         call = self._waiting[key].pop(0)
         if not self._waiting[key]:

@@ -10,10 +10,12 @@ from freshcall.telemetry.recorded import FORMAT, Recorded
 
 
 def recorded_call(record: Json, place: Place) -> RecordedCall:
-    if isinstance(version := record["freshcall"], int) and version > FORMAT:
-        raise ConfigError(f"{place}: recorded in format {version}, by a newer freshcall; upgrade to read it")
     try:
-        line = msgspec.convert(record, Recorded)
+        if (version := msgspec.convert(record["freshcall"], int, strict=False)) > FORMAT:
+            raise ConfigError(
+                f"{place}: recorded in format {version}, by a newer freshcall; upgrade to read it"
+            )
+        line = msgspec.convert(record, Recorded, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise Unreadable(f"is a damaged recording: {error}") from None
     from_origin = line.status not in (Status.HIT, Status.STALE)

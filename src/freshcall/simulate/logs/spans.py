@@ -23,7 +23,7 @@ _END = ("endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime")
 
 
 def is_span(record: Json) -> bool:
-    return "attributes" in record and "name" in record
+    return "name" in record and any(name in record for name in ("attributes", "spanId", "span_id"))
 
 
 def spans_in(export: Json) -> Iterator[Json]:

@@ -72,22 +72,30 @@ def _write(plan: Plan, tool: str, tags: list[str] | None) -> Iterator[str]:
     yield from _comment(f"{plan.writes[tool]} Calls: {plan.evidence.count(tool):,}.")
     yield 'kind = "write"'
     if tags is not None:
-        for read in plan.reads:
-            yield from _comment(f"{read}: {_effect(plan.effects[tool, read])}", indent="  ")
+        for text in _effects({read: plan.effects[tool, read] for read in plan.reads}):
+            yield from _comment(text, indent="  ")
         yield _list("changes", tags)
     yield from _classify(plan, tool)
 
 
-def _effect(effect: Effect) -> str:
-    reached = f"{effect.changed:,} of {effect.changed + effect.unchanged:,}"
-    if not effect.links:
-        return f"left alone; {effect.spared:,} repeats across this write were the same."
-    if effect.links == [ANY]:
-        doubt = "" if effect.changed else ", too few to rule it out"
-        return f"all outdated; {reached} repeats across this write differed{doubt}."
-    where = " or ".join("user" if link == SAME_USER else link.read for link in effect.links)
-    seen = f"{reached} such repeats differed" if effect.changed + effect.unchanged else "no repeat tried that"
-    return f"outdated for the same {where}; {seen}, and {effect.spared:,} others were the same."
+def _effects(effects: dict[str, Effect]) -> Iterator[str]:
+    spared, unknown = [], []
+    for read, effect in effects.items():
+        tried = effect.changed + effect.unchanged
+        seen = f"{effect.changed:,} of {tried:,} such repeats differed" if tried else "no repeat tried that"
+        if not effect.links:
+            spared.append(f"{read} ({effect.spared:,})")
+        elif effect.links != [ANY]:
+            where = " or ".join("user" if link == SAME_USER else link.read for link in effect.links)
+            yield f"{read}: outdated for the same {where}; {seen}, and {effect.spared:,} others were the same."
+        elif effect.changed:
+            yield f"{read}: all outdated; {effect.changed:,} of {tried:,} repeats across this write differed."
+        else:
+            unknown.append(f"{read} ({tried:,})")
+    if unknown:
+        yield f"All outdated, as too few repeats across this write are known: {', '.join(unknown)}."
+    if spared:
+        yield f"Left alone, as so many repeats across this write were the same: {', '.join(spared)}."
 
 
 def _classify(plan: Plan, tool: str) -> Iterator[str]:
