@@ -87,7 +87,7 @@ def _effects(effects: dict[str, Effect]) -> Iterator[str]:
             spared.append(f"{read} ({effect.spared:,})")
         elif effect.links != [ANY]:
             where = " or ".join("user" if link == SAME_USER else link.read for link in effect.links)
-            yield f"{read}: outdated for the same {where}; {seen}, and {effect.spared:,} others were the same."
+            yield f"{read}: outdated for the same {where}; {seen}, {effect.spared:,} others were the same."
         elif effect.changed:
             yield f"{read}: all outdated; {effect.changed:,} of {tried:,} repeats across this write differed."
         else:
