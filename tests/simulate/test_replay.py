@@ -48,6 +48,18 @@ def test_a_wrong_hit_blames_the_write_that_named_it_and_succeeded(replay):
     assert (example.write.tool, example.write.shares) == ("put", ["A1"])
 
 
+def test_of_several_writes_the_one_that_brought_the_new_value_is_blamed(replay):
+    steps = get(["x"]), put(result={"added": "y"}), put(result={"touched": "x"}), get(["x", "y"])
+    assert (
+        replay(untimed(*steps), READ + PUT.replace("item:", "other:")).examples[0].write.place.endswith(":2")
+    )
+
+
+def test_evictions_are_noted(replay):
+    report = replay(untimed(*(get("a", id) for id in range(50))), f'limits.memory = "20KB"\n{READ}')
+    assert any("did not fit in limits.memory" in note for note in report.notes)
+
+
 def test_a_wrong_hit_with_no_write_between_blames_none(replay):
     assert replay(untimed(put(), get("a"), get("b")), READ + PUT).examples[0].write is None
 

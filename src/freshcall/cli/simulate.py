@@ -1,16 +1,14 @@
-"""`freshcall simulate`: replay recorded traffic through a policy, or suggest a policy from it."""
+"""`freshcall simulate`. It does without Typer, whose import takes as long as replaying a small log."""
 
+import argparse
 import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from freshcall.cli.options import ConfigOption, JsonOption, open_config, print_json
+from freshcall.cli.opening import open_config, print_json
 from freshcall.core.caller import Caller
 from freshcall.core.errors import ConfigError
 from freshcall.gateway.config import Config, load_config
@@ -18,59 +16,66 @@ from freshcall.simulate import Log, Report, replay_log
 from freshcall.simulate.logs import RecordedCall
 from freshcall.simulate.presenting import laid_out
 
-app = typer.Typer(add_completion=False)
-
 _MOST_BAD_LINES = 20
 _SEEN = "It is scored here on the calls that it was drawn from; try it on others with --config."
 
 
-@app.command()
-def simulate(
-    logs: Annotated[
-        list[Path],
-        typer.Argument(
-            exists=True, dir_okay=False, allow_dash=True, help="JSON or JSON Lines, gzipped or not."
-        ),
-    ],
-    config: ConfigOption = None,
-    suggest: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write a policy from the evidence, and score that.")
-    ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Let --suggest replace an existing config.")] = False,
-    per_conversation: Annotated[
-        bool, typer.Option("--per-conversation", help="The data was reset before each conversation.")
-    ] = False,
-    user: Annotated[str | None, typer.Option(help="Who made the calls that name no user.")] = None,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with charts.")] = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Replay recorded tool calls, and show the hits, the wrong hits and the savings.
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="freshcall simulate",
+        description="Replay recorded tool calls, and show the hits, the wrong hits and the savings. Reads "
+        "OpenAI and Anthropic message logs, OpenTelemetry GenAI spans and freshcall's recordings. No tool runs.",
+        epilog="Exits with 2, after the report, if a line cannot be read.",
+    )
+    add = parser.add_argument
+    add(
+        "logs",
+        nargs="+",
+        type=Path,
+        metavar="LOG",
+        help="JSON or JSON Lines, gzipped or not; - is standard input",
+    )
+    add(
+        "--config",
+        "-c",
+        type=Path,
+        metavar="FILE",
+        help="default: $FRESHCALL_CONFIG or freshcall.toml, if any",
+    )
+    add("--suggest", type=Path, metavar="FILE", help="write a policy from the evidence, and score that")
+    add("--force", action="store_true", help="let --suggest replace an existing file")
+    add("--per-conversation", action="store_true", help="the data was reset before each conversation")
+    add("--user", help="who made the calls that name no user")
+    add("--html", type=Path, metavar="FILE", help="also write a page with charts")
+    add("--json", action="store_true", help="print JSON")
+    return parser
 
-    Reads OpenAI and Anthropic message logs, OpenTelemetry GenAI spans and freshcall's recordings.
-    No tool runs. Exits with 2, after the report, if a line cannot be read.
-    """
-    _check_outputs([suggest, html], [*logs, *([config] if config and not suggest else [])])
-    if suggest and suggest.exists() and not force:
+
+def main(argv: list[str]) -> int:
+    options = _parser().parse_intermixed_args(argv)
+    logs, config, suggest = options.logs, options.config, options.suggest
+    _check_outputs([suggest, options.html], [*logs, *([config] if config and not suggest else [])])
+    if suggest and suggest.exists() and not options.force:
         raise ConfigError(f"{suggest} exists; name another file, or replace it with --force")
-    has_default = "FRESHCALL_CONFIG" in os.environ or Path("freshcall.toml").exists()
+    has_default = bool(os.environ.get("FRESHCALL_CONFIG")) or Path("freshcall.toml").exists()
     policy = open_config(config) if config or (has_default and not suggest) else Config(name="simulation")
-    caller = Caller(user=user) if user else policy.caller
+    caller = Caller(user=options.user) if options.user else policy.caller
     with _progress(logs) as advance:
-        log = Log(logs, caller=caller, per_conversation=per_conversation, on_progress=advance)
+        log = Log(logs, caller=caller, per_conversation=options.per_conversation, on_progress=advance)
         calls = list(log) if suggest else None
-        if suggest and calls:
+        if calls:
             policy = _suggested(calls, policy, suggest)
         report = replay_log(log, policy, calls)
     if report.calls:
         if suggest:
             report.notes.insert(0, f"Wrote {suggest}. {_SEEN}")
         named = f"{logs[0]}{f' and {len(logs) - 1:,} more' * (len(logs) > 1)}"
-        _show(report, f"{named}, with {policy.path.name if policy.path else 'no policy'}", html, as_json)
+        subtitle = f"{named}, with {policy.path.name if policy.path else 'no policy'}"
+        _show(report, subtitle, options.html, options.json)
     _list_bad_lines(report)
     if not report.calls:
         raise ConfigError(" ".join(["The log holds no tool call with a result.", *log.notes]))
-    if report.bad_lines:
-        raise typer.Exit(2)
+    return 2 if report.bad_lines else 0
 
 
 def _check_outputs(outputs: list[Path | None], inputs: list[Path]) -> None:

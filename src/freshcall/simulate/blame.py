@@ -50,15 +50,15 @@ class Witness:
             text_of(reused)[:_LONGEST_TEXT],
             text_of(recorded)[:_LONGEST_TEXT],
             difference(parsed(reused), parsed(recorded)),
-            _suspect(call, [write for write in between if write.tenant == call.tenant]),
+            _suspect(call, reused, [write for write in between if write.tenant == call.tenant]),
         )
         self.examples.append(example)
 
 
-def _suspect(read: RecordedCall, latest_first: list[RecordedCall]) -> Suspect | None:
-    """Best of all is a write that succeeded, names what the read asked for, and is the same user's."""
-    asked = {str(value) for value in _scalars(read.arguments)}
-    news = {str(value) for value in _scalars(parsed(read.result))}
+def _suspect(read: RecordedCall, reused: Any, latest_first: list[RecordedCall]) -> Suspect | None:
+    """Best of all is a write that succeeded, names what the read asked for, and holds the new values."""
+    asked = set(_scalars(read.arguments))
+    news = set(_scalars(parsed(read.result))).difference(_scalars(parsed(reused)))
 
     def shared(write: RecordedCall) -> list[str]:
         text = text_of(write.arguments) + text_of(write.result)
@@ -68,9 +68,9 @@ def _suspect(read: RecordedCall, latest_first: list[RecordedCall]) -> Suspect | 
 
     def likelihood(write: RecordedCall) -> tuple[int, ...]:
         succeeded = not write.failure and outcome_of_value(parsed(write.result)) in RESULTS
-        told = {str(value) for value in _scalars([write.arguments, parsed(write.result)])}
+        told = set(_scalars([write.arguments, parsed(write.result)]))
         is_own, acts = write.user == read.user, not sounds_like_read(write.tool)
-        return succeeded, acts, len(asked & told), len(shared(write)), is_own, len(news & told)
+        return succeeded, acts, len(shared(write)), len(news & told), is_own
 
     write = max(latest_first, key=likelihood, default=None)
     if write is None:
@@ -105,13 +105,13 @@ def difference(reused: Any, recorded: Any) -> str:
     return text_of(f"{path.lstrip('.') or 'the result'}: reused {old}, recorded {new}")
 
 
-def _scalars(value: Any) -> Iterator[Any]:
+def _scalars(value: Any) -> Iterator[str]:
     unseen = [value]
     while unseen:
         if isinstance(value := unseen.pop(), dict | list):
             unseen += value.values() if isinstance(value, dict) else value
         elif value is not None:
-            yield value
+            yield str(value)
 
 
 def _printable(value: Any) -> Any:

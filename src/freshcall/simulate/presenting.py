@@ -36,7 +36,7 @@ def _figures(report: Report) -> Iterator[Figure]:
     if report.dollars_saved or not right:
         yield Figure("Money saved", dollars(report.dollars_saved))
     else:
-        yield Figure("Money saved", "unknown", "give the reads a `cost`", "muted")
+        yield Figure("Money saved", "unknown", "no read has a cost", "muted")
 
 
 def _blocks(report: Report) -> Iterator[Block]:
