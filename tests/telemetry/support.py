@@ -4,6 +4,19 @@ import time
 
 from freshcall import Caller
 
+HOSTILE = [
+    "</td></title></style><script>alert(1)</script>",
+    '" onmouseover="alert(1)" x="',
+    "<img src=x onerror=alert(1)>",
+    "{{ 7 * 7 }} &amp; <!-- <b>",
+    'a"} 1\nfreshcall_store_up 0\\',
+    "\x1b]0;title\x07\x1b[2J\x1f\r",
+    "[bold red]markup[/]",
+    "\u202egnirts_desrever",
+    "查询订单 📦",
+    "long" * 100,
+]
+
 
 class HttpError(Exception):
     def __init__(self, status_code):

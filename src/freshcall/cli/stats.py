@@ -1,5 +1,6 @@
 """`freshcall stats`: the counters of every process on the store."""
 
+import os
 import sys
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,6 +12,7 @@ from freshcall.cli.options import AppOption, ConfigOption, JsonOption, NameOptio
 from freshcall.core.errors import ConfigError, StoreDown, StoreUnavailable
 from freshcall.core.quantities import suggestion
 from freshcall.feeds import feed_statuses
+from freshcall.stores import default_names
 from freshcall.telemetry.overview import overview
 from freshcall.telemetry.snapshot import take
 
@@ -32,6 +34,8 @@ def stats(
     ] = None,
 ) -> None:
     """Show hits, savings, wrong hits, errors, and which tool outdates the most."""
+    if not (config or name or application or os.environ.get("FRESHCALL_CONFIG")):
+        name = None if Path("freshcall.toml").exists() else _only_gateway()
     with open_gateway(config, application, name) as gateway:
         if gateway.config.store == "memory://":
             raise ConfigError("memory:// keeps its counters inside one process; call gateway.stats() there")
@@ -62,3 +66,11 @@ def stats(
                     f"--reset: nothing is counted for {reset!r}; {suggestion(reset, snapshot.tools)}"
                 )
             typer.echo(f"Reset the counters of {', '.join(tools)}.", err=True)
+
+
+def _only_gateway() -> str | None:
+    """With no config file, the one gateway that has used the default store."""
+    names = default_names()
+    if len(names) > 1:
+        raise ConfigError(f"there is no freshcall.toml here; pass --config, or --name and one of {names}")
+    return names[0] if names else None

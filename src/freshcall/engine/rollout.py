@@ -26,6 +26,7 @@ MISMATCHES_TO_SHADOW = 3
 """Verified hits that were wrong, less a tenth for each that was right."""
 FOLLOW_EVERY = 1.0
 """Seconds within which a process learns that another has put a tool back in shadow mode."""
+NOT_ROLLED_OUT = "not rolled out to this user"
 
 _WITHDRAWN = frozenset({Outcome.DENIED, Outcome.REJECTED})
 _ANSWERS = RESULTS | _WITHDRAWN | {Outcome.FAILED}
@@ -41,7 +42,7 @@ def exclusion(call: Read, gateway_mode: Mode) -> str | None:
     if (share := tool.policy.rollout) < 1:
         # The same in every process, and raising the share only ever adds users.
         position = zlib.crc32(spelled_out(tool.name, caller.tenant, caller.user)) * 0x9E3779B1 % 2**32
-        return None if position < share * 2**32 else "not rolled out to this user"
+        return None if position < share * 2**32 else NOT_ROLLED_OUT
     return None
 
 

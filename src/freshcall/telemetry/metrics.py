@@ -40,6 +40,7 @@ _BY_TOOL = {
     "shadow_wrong": ("shadow_wrong_hits", "Shadow hits that would have been wrong."),
     "shadow_seconds_saved": ("shadow_saved_seconds", "Time that shadow hits would have saved."),
     "shadow_dollars_saved": ("shadow_saved_dollars", "Cost that shadow hits would have saved."),
+    "not_rolled_out": ("rollout_bypasses", "Reads by users whom a partial rollout leaves out."),
     "unrecorded": ("unrecorded_calls", "Calls that the recording could not take."),
 }
 _BY_TOOL_AND_LABEL = {

@@ -1,6 +1,7 @@
 """A snapshot as a report, for `freshcall stats`."""
 
 from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
 
 from freshcall.core.result import Status, moment
 from freshcall.engine.tallies import AGE_COUNTERS, AGES
@@ -57,8 +58,8 @@ def _figures(snapshot: Snapshot) -> Iterator[Figure]:
     if total("dollars_saved"):
         yield Figure("Money saved", dollars(total("dollars_saved")))
     for label, counter, compared, what in (
-        ("Wrong in shadow mode", "shadow_wrong", "shadow_hit", "would-be hits"),
-        ("Wrong when verified", "verify_mismatch", "verified", "verified hits"),
+        ("Wrong in shadow", "shadow_wrong", "shadow_hit", "would-be hits"),
+        ("Wrong on verify", "verify_mismatch", "verified", "verified hits"),
     ):
         if total(compared):
             note = f"of {written(total(compared))} {what}"
@@ -89,7 +90,7 @@ def _charts(snapshot: Snapshot) -> Iterator[Bars]:
             if "shadow_hit" in counts
         ],
     )
-    labels = [*(f"up to {duration(age)}" for age in AGES), "older"]
+    labels = [*(f"{duration(low)} to {duration(high)}" for low, high in pairwise((0, *AGES))), "older"]
     ages = [(label, [snapshot.total(counter)]) for label, counter in zip(labels, AGE_COUNTERS, strict=True)]
     while ages and not ages[-1][1][0]:
         ages.pop()
@@ -154,7 +155,7 @@ def _causes(snapshot: Snapshot) -> Iterator[Block]:
         "What outdates the most",
         ["Cause", "Misses caused", "Mostly of"],
         [[cause, misses, worst[cause]] for cause, misses in snapshot.by_label("outdated_by").most_common()],
-        "A write near the top may gain from narrower `changes`, or its reads from narrower `depends_on`.",
+        "A write near the top may gain from narrower tags, on it or on the reads.",
     )
     denials = {
         (tool, "not_allowed"): counts["denied"]

@@ -100,8 +100,11 @@ class Recorder:
         hashed = {ARGUMENTS_HASH: self._hash(tool.parameters.deciding(arguments, tool.policy.ignore))}
         if tool.is_sensitive or (shown := self._shown(arguments)) is None:
             return hashed, hashed
-        is_whole = shown == _encode(plain(arguments))
-        return msgspec.json.decode(shown) | ({} if is_whole else hashed), hashed
+        try:
+            is_whole = shown == _encode(plain(arguments))
+            return msgspec.json.decode(shown) | ({} if is_whole else hashed), hashed
+        except Exception:  # what was cut is no JSON
+            return hashed, hashed
 
     def _shown(self, value: Any) -> bytes | None:
         """As JSON, after redaction. None for what redaction cannot see into, or JSON cannot hold."""
