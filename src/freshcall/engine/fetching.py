@@ -19,6 +19,8 @@ from freshcall.engine.steps import Flow
 
 STORE_DOWN = "store down"
 
+_MOST_TRIES = 3
+
 
 class Fetched(Struct):
     answer: Answer
@@ -81,14 +83,21 @@ def as_fetched(call: Read, fetched: Fetched, status: Status, reason: str) -> Ser
 
 def bypass(cache: Cache, call: Read, reason: str) -> Flow[Served]:
     """Ask the origin and store nothing. While the store is up, the observation still serves for a receipt."""
-    cursor = Cursor()
-    if call.tool.receipt_ttls:
-        try:
-            yield from cache.link.catch_up_unless_down()
-            cursor = cache.link.view.cursor
-        except StoreDown:
-            reason = STORE_DOWN
-    return as_fetched(call, (yield from fetch(cache, call, cursor)), Status.BYPASS, reason)
+    link, tool = cache.link, call.tool
+    # A read that is cheap to repeat is, rather than give a receipt that is void from the start.
+    for _ in range(_MOST_TRIES if tool.dialect.rechecks and call.options.mint else 1):
+        cursor = Cursor()
+        if tool.receipt_ttls:
+            try:
+                yield from link.catch_up_unless_down()
+                cursor = link.view.cursor
+            except StoreDown:
+                reason = STORE_DOWN
+        fetched = yield from fetch(cache, call, cursor)
+        objection = link.view.objection(*cursor, fetched.observation.marks)
+        if not (objection and objection.kind == "outdated" and fetched.answer.outcome in RESULTS):
+            break
+    return as_fetched(call, fetched, Status.BYPASS, reason)
 
 
 def packed(call: Read, fetched: Fetched, limits: Limits) -> bytes:
