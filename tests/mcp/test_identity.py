@@ -1,5 +1,6 @@
 """Who shares entries with whom."""
 
+import asyncio
 import json
 import sys
 from pathlib import Path
@@ -50,10 +51,10 @@ async def test_a_result_is_never_reused_under_other_roots(project, ours, theirs)
     project.configure(project.upstream(theirs), reads("roots"))
     person = Person()
     async with project.client(ours, **person.callbacks(roots=True)) as client:
-        first, second = [await client.call_tool("roots") for _ in range(2)]
-        assert said(first) == said(second) == '["file:///one"]'
-        if theirs == "2025":
-            assert status(second) == "hit"
+        assert said(await client.call_tool("roots")) == '["file:///one"]'
+        # A 2026 upstream asks in each call, and what it then answers is not stored.
+        while theirs == "2025" and status(await client.call_tool("roots")) != "hit":
+            await asyncio.sleep(0.05)
         person.root = "file:///two"
         if ours == "2025":
             await client.send_roots_list_changed()
@@ -78,3 +79,14 @@ def test_the_fingerprint_covers_all_that_an_upstream_is_given(monkeypatch):
     monkeypatch.setenv("HOME", "/someone/else")
     fingerprints.append(Upstream("name", child).fingerprint)
     assert len(set(fingerprints)) == len(fingerprints)
+
+
+def test_an_edited_script_is_a_new_upstream_in_the_same_place(tmp_path):
+    settings = UpstreamConfig(command=("python", "server.py", "orders.db"), cwd=tmp_path)
+    seen = []
+    for code, data in (("old", "a"), ("old", "b"), ("new", "b")):
+        (tmp_path / "server.py").write_text(code)
+        (tmp_path / "orders.db").write_text(data)
+        upstream = Upstream("name", settings)
+        seen.append((upstream.place, upstream.fingerprint))
+    assert seen[0] == seen[1] and seen[1][0] == seen[2][0] and seen[1][1] != seen[2][1]

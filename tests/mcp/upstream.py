@@ -293,7 +293,15 @@ def serve_http(port):
 
     async def failing_on_demand(scope, receive, send):
         failing = scope["type"] == "http" and outage.exists()
-        await (Response(status_code=int(outage.read_text())) if failing else app)(scope, receive, send)
+
+        async def like_many_servers(message):
+            is_forgotten_session = message.get("status") == 404 and "STRAY_STATUS" in os.environ
+            await send(
+                message | {"status": int(os.environ["STRAY_STATUS"])} if is_forgotten_session else message
+            )
+
+        answering = Response(status_code=int(outage.read_text())) if failing else app
+        await answering(scope, receive, like_many_servers)
 
     uvicorn.run(failing_on_demand, host="127.0.0.1", port=port, log_level="error")
 

@@ -10,6 +10,7 @@ from freshcall.mcp.errors import UpstreamError
 from freshcall.mcp.wire import OWN_PREFIX, Json, needs_input, with_meta
 
 _SINGLE_USE = OWN_PREFIX + "single_use"
+_USER_MUST_VISIT_A_URL_FIRST = -32042
 
 
 def single_use(result: Json) -> Json:
@@ -37,6 +38,8 @@ class McpDialect(Dialect):
         return super().outcome(value)
 
     def outcome_of_error(self, error: BaseException) -> Outcome:
+        if getattr(error, "code", None) == _USER_MUST_VISIT_A_URL_FIRST:
+            return Outcome.REJECTED
         return error.outcome if isinstance(error, UpstreamError) else super().outcome_of_error(error)
 
     def cut(self, value: Json, redaction: Callable[[Any], Any]) -> Json:

@@ -19,12 +19,14 @@ _TIME_TO_APPLY = 0.2
 class RootsHandover:
     def __init__(self, client: Client) -> None:
         self._client = client
+        self._was_asked = False
         self._upstream_keeps_them = False
         self._handed = ""
         self._applied_at = 0.0
         self._wait_until = 0.0
 
     async def answer(self, *, during_call: bool) -> Json:
+        self._was_asked = True
         self._upstream_keeps_them |= not during_call
         self.expect_question()
         roots = await self._client.roots_for_upstream()
@@ -42,9 +44,7 @@ class RootsHandover:
             await asyncio.sleep(0.01)
 
     def in_force(self, digest: str) -> bool:
-        """Whether the upstream works with the roots of this digest."""
+        """Whether the upstream works with the roots of this digest, or has never cared about any."""
         if self._client.roots_digest != digest:
             return False
-        return not self._upstream_keeps_them or (
-            self._handed == digest and time.monotonic() >= self._applied_at
-        )
+        return not self._was_asked or (self._handed == digest and time.monotonic() >= self._applied_at)

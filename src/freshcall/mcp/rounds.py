@@ -67,7 +67,7 @@ class Rounds:
         try:
             event = await visit.events.get()
         except asyncio.CancelledError:
-            work.cancel()
+            visit.give_up(work)
             raise
         return self._suspend(visit, work, event) if isinstance(event, Question) else work.result()
 
@@ -101,7 +101,7 @@ class Rounds:
     def _abandon(self, state: str) -> None:
         waiting = self._waiting.pop(state)
         waiting.expiry.cancel()
-        waiting.work.cancel()
+        waiting.visit.give_up(waiting.work)
 
 
 def _subject(context: Context) -> tuple[object, ...]:

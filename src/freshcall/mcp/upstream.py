@@ -1,7 +1,8 @@
 """An MCP server behind the gateway, and what tells one from another."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 
 import msgspec
@@ -14,6 +15,7 @@ from freshcall.mcp.wire import Json
 
 # Of the few variables that a child process always inherits, these can decide which program runs, and as whom.
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "USERPROFILE", "USERNAME", "APPDATA", "LOCALAPPDATA")
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".php", ".sh")
 
 
 def digest(value: object, size: int = 16) -> str:
@@ -37,10 +39,20 @@ class Upstream:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Also of its environment and credentials: of all that the proxy gives it besides a call."""
+        """Also of its script, environment and credentials: of all that it gets besides a call."""
         config = self.config
         given = config.headers if config.url else {name: os.environ.get(name) for name in _INHERITED}
-        return digest(ascii([self.place, sorted({**given, **config.env}.items())]))
+        return digest(ascii([self.place, sorted({**given, **config.env}.items()), *self._scripts()]))
+
+    def _scripts(self) -> Iterator[str]:
+        """People edit their own servers without changing the version that these report."""
+        for word in self.config.command:
+            if word.endswith(_SCRIPTS):
+                with (
+                    suppress(OSError, ValueError),
+                    open(os.path.join(self.config.cwd or "", word), "rb") as file,
+                ):
+                    yield fingerprint(file.read())
 
 
 def upstreams_of(config: Config) -> list[Upstream]:

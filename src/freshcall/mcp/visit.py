@@ -50,6 +50,7 @@ class Visit:
         self.roots_digest = client.roots_digest
         self.events: asyncio.Queue[Question | asyncio.Task[Json]] = asyncio.Queue()
         self.over = False
+        self._questions: list[Question] = []
 
     @cached_property
     def capabilities(self) -> Json:
@@ -76,6 +77,14 @@ class Visit:
         if method != "notifications/message" or loud_enough(params, self.log_level):
             await send_notice(self.context.session, method, params, self.context.request_id)
 
+    def give_up(self, work: asyncio.Task[Json]) -> None:
+        """The client no longer waits. A question that it took along may have been another call's."""
+        self.over = True
+        work.cancel()
+        for question in self._questions:
+            if not question.answers.done():
+                question.answers.set_exception(MCPError(types.INVALID_REQUEST, "The client did not answer."))
+
     async def ask(self, request: Json) -> Json:
         return (await self.ask_all({"question": request}))["question"]
 
@@ -85,6 +94,7 @@ class Visit:
                 raise MCPError(types.INVALID_REQUEST, f"The client cannot answer {request['method']}.")
         if self.client.modern:
             question = Question(requests, asyncio.get_running_loop().create_future())
+            self._questions.append(question)
             self.events.put_nowait(question)
             return await question.answers
         session, during = self.context.session, self.context.request_id
