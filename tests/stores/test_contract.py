@@ -91,4 +91,5 @@ class TestRedis(StoreContract):
     def test_it_fails_only_with_store_down(self):
         with Server() as own:
             store = RedisStore(f"{own.url}?{PATIENT}", "shop")
-            super().test_it_fails_only_with_store_down(store, store.catch_up(Cursor()), own.kill)
+            store.catch_up(Cursor())
+            super().test_it_fails_only_with_store_down(store, Cursor("gone", 1), own.kill)

@@ -156,6 +156,12 @@ class HoldsContract(Fixtures):
         changes = update(store, placed, holds=(Hold("feed", (2,), "", LONG, "dormant"),))
         assert (changes.stamps, changes.holds) == ([(1, placed.clock + 1, "the feed")], [])
 
+    def test_lasting_holds_stand_in_a_new_epoch(self, store: Store) -> None:
+        holds = Hold("live", (1,), "", LONG, "dormant"), Hold("dead", (2,), "", LONG, "standing")
+        update(store, holds=(*holds, Hold("write", (3,), "", LONG)))
+        store.agree("secret", "new", True)
+        assert in_force(store.catch_up(ANYWHERE)) == {"live": "standing", "dead": "standing"}
+
     def test_a_hold_may_be_large(self, store: Store, pass_time: PassTime) -> None:
         placed = update(store, holds=(Hold("h", tuple(range(10_001)), "", BRIEF),))
         assert len(placed.holds[0].marks) == 10_001

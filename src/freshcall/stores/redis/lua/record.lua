@@ -15,6 +15,10 @@ if state then
   made_under, epoch, clock, floor, stamp_count, next_deadline, opens_at = cmsgpack.unpack(state)
 end
 
+local function all_holds()
+  return cmsgpack.unpack(redis.call('HGET', HEAD, 'holds') or NONE)
+end
+
 local function save(holds)
   local listed = {}
   next_deadline = math.huge
@@ -31,7 +35,14 @@ local function begin_epoch(opening)
   epoch = string.sub(redis.sha1hex(replid .. time[1] .. '.' .. time[2] .. (epoch or '')), 1, 16)
   clock, floor, stamp_count, opens_at = 0, 0, 0, opening or 0
   redis.call('UNLINK', STAMPS)
-  save({})
+  local lasting = {} -- a dead feed cannot put its hold back, and a live one replaces it
+  for _, hold in ipairs(all_holds()) do
+    if hold[KIND] ~= 'timed' then
+      hold[KIND], hold[PLACED], hold[DEADLINE] = 'standing', 0, math.huge
+      lasting[#lasting + 1] = hold
+    end
+  end
+  save(lasting)
 end
 
 -- A promoted replica or a restored snapshot may lack stamps, and has another replication ID.
@@ -69,7 +80,7 @@ local function apply(stamp, cause, put, release)
     for mark in string.gmatch(marks, '%S+') do causes[mark] = why end
   end
 
-  for _, hold in ipairs(cmsgpack.unpack(redis.call('HGET', HEAD, 'holds'))) do
+  for _, hold in ipairs(all_holds()) do
     holds[hold[ID]], before[hold[ID]] = hold, hold[PLACED]
     if hold[DEADLINE] <= now then
       outdate(hold[MARKS], hold[CAUSE])
