@@ -21,7 +21,6 @@ def run(*command, stdin="", **environment):
 
 @only("anthropic")
 def test_the_example_runs_and_usage_reports_on_it(provider, tmp_path):
-    assert "No usage" in run(FRESHCALL, "usage", "--name", "shop-assistant").stdout
     cancel = ("cancel_order", lambda body: {"order_id": "A1", "receipt": last_receipt(body)})
     provider.will(Turn(calls=[("get_order", {"order_id": "A1"})]), Turn(calls=[cancel]), "It is cancelled.")
     settings = {"ANTHROPIC_BASE_URL": str(provider.client.base_url), "ANTHROPIC_API_KEY": "test-key"}
@@ -30,6 +29,7 @@ def test_the_example_runs_and_usage_reports_on_it(provider, tmp_path):
 
     shown = run(FRESHCALL, "usage", "--name", "shop-assistant", "--since", "1h").stdout
     assert "Cost per successful task    $0.00" in shown and "1 asked for, 0 refused" in shown
+    assert "No usage" in run(FRESHCALL, "usage", "--name", "shop-assistant", "--user", "nobody").stdout
     prices = tmp_path / "prices.toml"
     prices.write_text("[claude-sonnet-4-6]\ncache_read = 0\ncache_write = 0\noutput = 1000")
     report = json.loads(

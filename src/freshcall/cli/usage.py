@@ -35,7 +35,7 @@ def usage(
     if as_json:
         print_json(report)
     elif report == Report(cost=report.cost, savings=report.savings):
-        typer.echo(f"No usage is on record for {gateway.name!r}. A Conversation records it as it goes.")
+        typer.echo(f"No usage on record for {gateway.name!r} matches. A Conversation records it as it goes.")
     else:
         typer.echo("\n".join(f"{label:<28}{text}".rstrip() for label, text in _lines(report)))
 
