@@ -24,8 +24,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="freshcall simulate",
         description="Replay recorded tool calls, and show the hits, the wrong hits and the savings. Reads "
-        "OpenAI and Anthropic message logs, OpenTelemetry GenAI spans and freshcall's recordings. No tool runs.",
-        epilog="Exits with 2, after the report, if a line cannot be read.",
+        "OpenAI and Anthropic message logs, OpenTelemetry GenAI spans and freshcall's recordings.",
+        epilog="No tool runs. Exits with 2, after the report, if a line cannot be read.",
     )
     add = parser.add_argument
     add(

@@ -130,7 +130,7 @@ class Replay:
         if any(part.is_on_trial for part in self._parts.values()):
             yield "Reads in shadow mode or partly rolled out were scored as if they were on."
         if evicted := sum(part.tool.counts["evict"] for part in self._parts.values()):
-            yield f"Results that did not fit in limits.memory, where a store might have kept them: {evicted:,}."
+            yield f"Results that did not fit in limits.memory, and that a store might keep: {evicted:,}."
         undeclared = sorted(name for name, part in self._parts.items() if part.tally.kind == "undeclared")
         if len(undeclared) == len(self._parts):
             yield "No tool has a policy, so nothing was reused. `--suggest freshcall.toml` writes one."
