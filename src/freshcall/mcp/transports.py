@@ -31,6 +31,9 @@ class HttpFailure(httpx2.RequestError):
 
 
 async def _keep_status(response: httpx2.Response) -> None:
+    in_session = "mcp-session-id" in response.request.headers
+    if in_session and response.status_code == 400 and b"session" in (await response.aread()).lower():
+        response.status_code = 404  # many servers report a forgotten session with the wrong status
     if (
         response.request.method == "POST"
         and response.is_error

@@ -1,0 +1,143 @@
+import gc
+
+import mcp_types as types
+import pytest
+
+from freshcall.mcp import hits
+from freshcall.server import sessions
+from tests.server.serving import (
+    HANDSHAKE,
+    MODERN,
+    bearer,
+    eventually,
+    mcp_client,
+    mcp_request,
+    message_in,
+    open_session,
+)
+from tests.server.shop import served
+
+ANN = bearer()
+GET_A1 = {"name": "get_order", "arguments": {"order_id": "A1"}}
+both_revisions = pytest.mark.parametrize("version", [HANDSHAKE, MODERN])
+
+
+def status(result):
+    return result.meta["freshcall/result"]["status"]
+
+
+def request_for(http, version, params=GET_A1):
+    headers, body = mcp_request("tools/call", params, version)
+    return headers | (ANN if version == MODERN else open_session(http, ANN)), body
+
+
+@both_revisions
+@pytest.mark.anyio
+async def test_a_client_gets_its_own_hits_until_a_write(http, version):
+    async with mcp_client(http.url, ANN, version) as ann, mcp_client(http.url, bearer("bob"), version) as bob:
+        seen = [status(await client.call_tool(**GET_A1)) for client in (ann, ann, bob)]
+        assert seen == ["miss", "hit", "miss"]
+        writes = [
+            await bob.call_tool("cancel_order", {"order_id": "A1"}, meta={"freshcall/operation_id": "7"})
+            for _ in range(2)
+        ]
+        assert list(map(status, writes)) == ["executed", "replayed"]
+        assert (await ann.call_tool(**GET_A1)).structured_content["state"] == "cancelled"
+
+
+@both_revisions
+@pytest.mark.anyio
+async def test_one_callers_tool_list_is_not_served_to_another(http, version):
+    async with (
+        mcp_client(http.url, bearer(scope="read write"), version) as both,
+        mcp_client(http.url, bearer("bob", scope="read"), version) as reader,
+    ):
+        everything = {tool.name for tool in (await both.list_tools()).tools}
+        assert [status(await both.call_tool("margins")) for _ in range(2)] == ["miss", "hit"]
+        assert everything - {tool.name for tool in (await reader.list_tools()).tools} == {"margins"}
+        refused = await reader.call_tool("margins")
+        assert refused.is_error and refused.meta["freshcall/refusal"]["code"] == "not_allowed"
+
+
+def test_a_session_has_the_permissions_of_each_requests_token(http):
+    headers = open_session(http, bearer(scope="read write"))
+    _, body = mcp_request("tools/call", {"name": "margins"}, HANDSHAKE)
+    for scope, refused in [("read write", False), ("read write", False), ("read", True)]:
+        reply = message_in(http.post("/mcp", headers=headers | bearer(scope=scope), json=body))
+        assert reply["result"]["isError"] is refused
+
+
+@both_revisions
+def test_a_hit_at_the_transport_equals_one_through_the_sdk(http, version, monkeypatch):
+    headers, body = request_for(http, version)
+    http.post("/mcp", headers=headers, json=body)
+    answered, reply = [], hits.reply
+    monkeypatch.setattr(hits, "reply", lambda *given: answered.append(reply(*given)) or answered[-1])
+    short = http.post("/mcp", headers=headers, json=body)
+    assert answered == [short.content]
+    monkeypatch.setattr(hits, "reply", lambda *given: None)
+    assert message_in(http.post("/mcp", headers=headers, json=body)) == short.json()
+
+
+@pytest.mark.parametrize(
+    ("changed", "expected"),
+    [
+        ({"mcp-name": "whoami"}, 400),
+        ({"mcp-method": "tools/list"}, 400),
+        ({"mcp-protocol-version": "2027-01-01"}, 400),
+        ({"mcp-protocol-version": HANDSHAKE}, 400),
+        ({"accept": "text/html"}, 406),
+        ({"content-type": "text/plain"}, 400),
+    ],
+)
+def test_a_cached_result_does_not_excuse_bad_headers(http, changed, expected):
+    headers, body = request_for(http, MODERN)
+    for _ in range(2):
+        assert http.post("/mcp", headers=headers, json=body).status_code == 200
+    assert http.post("/mcp", headers=headers | changed, json=body).status_code == expected
+
+
+def test_a_hit_checks_the_headers_that_mirror_arguments(http):
+    schema = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
+    policy = http.gateway.toolbox["whoami"].policy
+    http.gateway.toolbox.add_remote("near", dict, upstream="maps", schema=schema, version="1", policy=policy)
+    headers, body = request_for(http, MODERN, {"name": "near", "arguments": {"region": "eu"}})
+    sent = [{"mcp-param-region": "eu"}] * 2 + [{"mcp-param-region": "us"}, {}]
+    statuses = [http.post("/mcp", headers=headers | more, json=body).status_code for more in sent]
+    assert statuses == [200, 200, 400, 400]
+
+
+def test_a_session_moves_between_replicas_but_not_between_users(tmp_path):
+    store = f"sqlite:///{tmp_path}/store.db"
+    with served(store=store) as first, served(store=store) as second, served(store=store) as third:
+        headers, body = request_for(first, HANDSHAKE)
+        for replica, expected in [(first, "miss"), (second, "hit")]:
+            for stranger in (bearer("bob"), bearer("ann", "globex"), {"mcp-session-id": "e30=.00"}):
+                assert replica.post("/mcp", headers=headers | stranger, json=body).status_code == 404
+            reply = message_in(replica.post("/mcp", headers=headers, json=body))
+            assert reply["result"]["_meta"]["freshcall/result"]["status"] == expected
+        assert second.delete("/mcp", headers=headers).status_code == 200
+        assert [each.post("/mcp", headers=headers, json=body).status_code for each in (second, third)] == [
+            404
+        ] * 2
+
+
+@both_revisions
+@pytest.mark.anyio
+async def test_a_user_approves_a_write(http, version):
+    async def approve(context, params):
+        return types.ElicitResult(action="accept", content={})
+
+    async with mcp_client(http.url, ANN, version, elicitation_callback=approve) as client:
+        assert status(await client.call_tool("refund", {"amount": 5})) == "executed"
+
+
+def test_sessions_are_bounded_and_a_dropped_one_carries_on(http, monkeypatch):
+    monkeypatch.setattr(sessions, "MOST_SESSIONS", 3)
+    headers, body = request_for(http, HANDSHAKE)
+    for number in range(20):
+        open_session(http, bearer(f"user-{number}"))
+    eventually(
+        lambda: gc.collect() >= 0 and sum(type(it) is sessions.Session for it in gc.get_objects()) <= 3
+    )
+    assert message_in(http.post("/mcp", headers=headers, json=body))["result"]["isError"] is False
