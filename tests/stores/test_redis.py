@@ -113,11 +113,11 @@ def test_a_url_to_the_wrong_kind_of_server_fails_at_start(shop, request):
 def test_a_newer_format_is_refused_and_left_alone(shop, server):
     running = shop.gateway(f"{server.url}?{PATIENT}")
     server.client.hset(HEAD, "format", 2)
-    before = server.client.dump(HEAD)
+    before = server.client.hgetall(HEAD)
     assert "format 2, which is newer than 1" in refusal_at_start(shop, server.url)
     assert running.get.call(1).status == "bypass"
     assert "upgrade freshcall" in refusal_of_an_operation(running)
-    assert server.client.dump(HEAD) == before
+    assert server.client.hgetall(HEAD) == before
 
 
 def test_applications_share_nothing(request):

@@ -12,9 +12,8 @@ HEAD = "freshcall:{shop}:head"
 
 @contextmanager
 def under_load(deployment, may_lose_records=False):
-    with Load(deployment.url) as load:
-        with load.fault():
-            yield load
+    with Load(deployment.url) as load, load.fault():
+        yield load
     assert not load.errors and not load.wrong
     in_the_fault, others = load.run_twice()
     assert not others and (may_lose_records or not in_the_fault)

@@ -120,10 +120,10 @@ class Client:
             return Full(said)
         if isinstance(error, exceptions.AuthenticationError):
             return WrongStore(f"{said}; check the user and password in the URL")
-        if isinstance(error, exceptions.NoPermissionError) or "ACL failure" in said:
+        if isinstance(error, exceptions.NoPermissionError) or "ACL failure" in str(error):
             return WrongStore(f"{said}; give this user the permission")
         for sign, advice in _ADVICE.items():
-            if sign in said:
+            if sign in str(error):
                 return WrongStore(f"{said.replace('NEWER ', '')}; {advice}")
         return StoreDown(said)
 
