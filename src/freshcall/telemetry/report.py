@@ -11,7 +11,7 @@ from freshcall.engine.counters import printable
 Tone = Literal["good", "bad", "warn", "plain", "muted"]
 Cell = str | int | float | None
 
-_AMOUNT = r"([$<-]?[\d,.]+(%| \w{1,3})?|-)?"
+_AMOUNT = r"([$<-]?[\d,./]+(%| \w{1,3})?|-)?"
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 
