@@ -75,7 +75,9 @@ async def test_an_upstream_at_a_url(project, ours, theirs):
             )
 
 
-async def test_a_write_that_was_never_sent_can_be_sent_to_the_restarted_server(project):
+@pytest.mark.parametrize("stray_status", ["404", "400"])
+async def test_a_write_that_was_never_sent_can_be_sent_to_the_restarted_server(project, stray_status):
+    project.env["STRAY_STATUS"] = stray_status
     port, write = free_port(), {"key": "a", "text": "b"}
     project.configure(f'[upstreams.notes]\nurl = "http://127.0.0.1:{port}/mcp"', POLICIES)
     client = project.client()

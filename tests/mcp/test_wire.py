@@ -183,7 +183,7 @@ def test_a_mistake_that_only_the_tools_reveal_fails_at_start(project, more, mess
         (
             ["--ttl", "5", "--", "no-such-program"],
             1,
-            "'no-such-program' is not available: it could not be started",
+            "'no-such-program' could not be started",
         ),
         (["--ttl", "5", "--", sys.executable, "-c", "pass"], 1, "closed the connection before it answered"),
         (["--ttl", "soon", "--", "server"], 2, "--ttl: 'soon' is not a duration"),

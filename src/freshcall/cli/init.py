@@ -24,6 +24,7 @@ app = typer.Typer(add_completion=False)
 _HEADER = """\
 # Written by `freshcall init` from the server's own description of its tools, so check each one.
 # A tool without a policy is never reused, and each call of it outdates the server's reads.
+# The tags below are only guesses: a write must name a tag of every read that it can change.
 # Paths are relative to this file, and ${VAR} reads the environment.
 """
 

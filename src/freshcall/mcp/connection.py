@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from importlib import metadata
-from typing import Any
 
-import anyio
 import httpx2
 import mcp_types as types
 from mcp.shared import inbound
 from mcp.shared.dispatcher import CallOptions
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
-from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 
+from freshcall.mcp.channel import open_channel
 from freshcall.mcp.errors import UpstreamError, UpstreamLost, UpstreamStatus, UpstreamUnreachable
+from freshcall.mcp.peer import Message
 from freshcall.mcp.route import Route
-from freshcall.mcp.transports import HttpFailure, open_streams
+from freshcall.mcp.transports import HttpFailure
 from freshcall.mcp.upstream import Upstream
 from freshcall.mcp.wire import Json
 
@@ -41,12 +40,15 @@ class Connection:
         self._upstream = upstream
         self._on_request = on_request
         self._on_notice = on_notice
-        self._lifetime = anyio.CancelScope()
-        self.alive = False
+        self._ended = asyncio.Event()
         self.version = LATEST_MODERN_VERSION
         self.capabilities: Json = {}
         self.server_info: Json = {}
         self.instructions: str | None = None
+
+    @property
+    def alive(self) -> bool:
+        return not self._ended.is_set()
 
     @property
     def modern(self) -> bool:
@@ -63,9 +65,11 @@ class Connection:
             await self.close()
             raise
 
+    def abandon(self) -> None:
+        self._ended.set()
+
     async def close(self) -> None:
-        self.alive = False
-        self._lifetime.cancel()
+        self.abandon()
         await asyncio.wait([self._runner])
 
     async def request(
@@ -96,32 +100,23 @@ class Connection:
         )
 
     async def _run(self, route: Route, started: asyncio.Future[None]) -> None:
-        async def on_request(_: object, method: str, params: Mapping[str, Any] | None) -> Json:
-            return await self._on_request(method, dict(params or {}))
-
-        async def on_notice(_: object, method: str, params: Mapping[str, Any] | None) -> None:
-            await self._on_notice(method, dict(params or {}))
-
-        async def dispatch(*, task_status: Any) -> None:
-            await self._dispatcher.run(on_request, on_notice, task_status=task_status)
-            self.alive = False
-
         try:
-            with self._lifetime:
-                async with (
-                    open_streams(self._upstream.config, route) as streams,
-                    anyio.create_task_group() as tasks,
-                ):
-                    self._dispatcher: JSONRPCDispatcher[Any] = JSONRPCDispatcher(*streams)
-                    await tasks.start(dispatch)
-                    self.alive = True
-                    started.set_result(None)
+            async with open_channel(self._upstream.config, route, self._handle) as (self._dispatcher, ended):
+                if not self.alive:  # closed while it started
+                    return
+                self._ended = ended
+                started.set_result(None)
+                await ended.wait()
         except Exception as error:
-            # Once it has started, each waiting request learns of the failure from the dispatcher.
+            # Once it has started, each waiting request learns of the failure from the channel.
             if not started.done():
                 started.set_exception(error)
         finally:
-            self.alive = False
+            self._ended.set()
+
+    async def _handle(self, message: Message) -> Json | None:
+        handler = self._on_notice if message.id is None else self._on_request
+        return await handler(message.method or "", message.params or {})
 
     async def _negotiate(self, capabilities: Json, modern_first: bool) -> None:
         if modern_first:

@@ -130,7 +130,7 @@ class Link:
                 return await connection.request(method, params, capabilities, options)
             except SessionNotFoundError:
                 # The upstream forgot the session and ran nothing, so a new session may send it again.
-                connection.alive = False
+                connection.abandon()
             finally:
                 self._back.in_flight.remove(visit)
                 self.last_used = time.monotonic()

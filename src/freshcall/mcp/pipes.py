@@ -1,94 +1,83 @@
-"""Standard input and output on the event loop, with a shortcut for lines that can be answered at once.
-
-The SDK's own streams pass each line through a worker thread, which costs more than a hit does.
-"""
-
-from __future__ import annotations
+"""Standard input and output, taken over for the protocol."""
 
 import asyncio
 import os
 import stat
 import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from typing import Any, cast
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from threading import Thread
 
-from mcp.server.stdio import stdio_server
+from freshcall.mcp.peer import Peer
 
-Shortcut = Callable[[bytes], bytes | None]
-"""From a line to its reply, or to None if the SDK must handle it."""
+PeerFactory = Callable[[Callable[[bytes], object]], Peer]
+"""From the function that writes to the client."""
 
-
-class _Wire(asyncio.Protocol):
-    """Takes the bytes of standard input, and looks like the text files that the SDK reads and writes."""
-
-    def __init__(self, output: asyncio.WriteTransport, shortcut: Shortcut) -> None:
-        self._output = output
-        self._shortcut = shortcut
-        self._unfinished: list[bytes] = []
-        self._lines: asyncio.Queue[bytes | None] = asyncio.Queue()
-
-    def data_received(self, data: bytes) -> None:
-        self._unfinished.append(data)
-        if b"\n" not in data:
-            return
-        *lines, rest = b"".join(self._unfinished).split(b"\n")
-        self._unfinished = [rest] if rest else []
-        for line in lines:
-            if (reply := self._shortcut(line)) is None:
-                self._lines.put_nowait(line)
-            elif not self._output.is_closing():
-                self._output.write(reply + b"\n")
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.data_received(b"\n")
-        self._lines.put_nowait(None)
-
-    async def __aiter__(self) -> AsyncIterator[str]:
-        while (line := await self._lines.get()) is not None:
-            if line.strip():
-                yield line.decode(errors="replace")
-
-    async def write(self, text: str) -> None:
-        if not self._output.is_closing():
-            self._output.write(text.encode())
-
-    async def flush(self) -> None:
-        """The transport sends as soon as it can."""
+_TIME_TO_FLUSH = 5.0
 
 
-class _Flushed(asyncio.Protocol):
-    def __init__(self) -> None:
-        self.done = asyncio.Event()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.done.set()
-
-
-def _is_pipe(descriptor: int) -> bool:
-    mode = os.fstat(descriptor).st_mode
-    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
-
-
-@asynccontextmanager
-async def standard_streams(shortcut: Shortcut) -> AsyncIterator[tuple[Any, Any]]:
-    if sys.platform == "win32" or not (_is_pipe(0) and _is_pipe(1)):
-        # The event loop cannot watch these, so every message takes the SDK's way.
-        async with stdio_server() as streams:
-            yield streams
-        return
-    loop = asyncio.get_running_loop()
-    source, sink = os.fdopen(os.dup(0), "rb", 0), os.fdopen(os.dup(1), "wb", 0)
+def standard_streams(make_peer: PeerFactory) -> AbstractAsyncContextManager[Peer]:
+    source, sink = os.dup(0), os.dup(1)
     # From here on, whatever a Python tool prints or reads misses the protocol.
     os.dup2(2, 1)
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
-    output, flushed = await loop.connect_write_pipe(_Flushed, sink)
-    reader, wire = await loop.connect_read_pipe(lambda: _Wire(output, shortcut), source)
+    modes = [os.fstat(descriptor).st_mode for descriptor in (source, sink)]
+    can_watch = sys.platform != "win32" and all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes)
+    return (_on_the_loop if can_watch else _on_threads)(source, sink, make_peer)
+
+
+class _Pipe(asyncio.Protocol):
+    def __init__(self, on_data: Callable[[bytes], object], on_end: Callable[[], object]) -> None:
+        self._on_data, self._on_end = on_data, on_end
+
+    def data_received(self, data: bytes) -> None:
+        self._on_data(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._on_end()
+
+
+@asynccontextmanager
+async def _on_the_loop(source: int, sink: int, make_peer: PeerFactory) -> AsyncIterator[Peer]:
+    loop, flushed = asyncio.get_running_loop(), asyncio.Event()
+    output, _ = await loop.connect_write_pipe(lambda: _Pipe(len, flushed.set), os.fdopen(sink, "wb", 0))
+
+    def write(data: bytes) -> None:
+        if not output.is_closing():
+            output.write(data)
+
+    peer = make_peer(write)
+    reader, _ = await loop.connect_read_pipe(
+        lambda: _Pipe(peer.receive, peer.end), os.fdopen(source, "rb", 0)
+    )
     try:
-        async with stdio_server(cast(Any, wire), cast(Any, wire)) as streams:
-            yield streams
+        yield peer
     finally:
         reader.close()
         output.close()
-        await asyncio.wait([asyncio.create_task(flushed.done.wait())], timeout=1)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(flushed.wait(), _TIME_TO_FLUSH)
+
+
+@asynccontextmanager
+async def _on_threads(source: int, sink: int, make_peer: PeerFactory) -> AsyncIterator[Peer]:
+    """For files, terminals and Windows, which the event loop cannot watch."""
+    loop = asyncio.get_running_loop()
+
+    def read() -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            with suppress(OSError):
+                while data := os.read(source, 1 << 16):
+                    loop.call_soon_threadsafe(peer.receive, data)
+            loop.call_soon_threadsafe(peer.end)
+
+    def write(data: bytes) -> None:
+        while data:
+            data = data[os.write(sink, data) :]
+
+    with ThreadPoolExecutor(1) as writer:
+        peer = make_peer(lambda data: writer.submit(write, data))
+        Thread(target=read, daemon=True).start()
+        yield peer

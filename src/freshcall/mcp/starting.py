@@ -29,10 +29,10 @@ async def start(upstream: Upstream, route: Route, back: Backchannel) -> Connecti
     except (OSError, ValueError, MCPError, UpstreamError) as error:
         if isinstance(error, UpstreamError) and error.outcome in DID_NOTHING:
             raise
-        raise UpstreamUnreachable(upstream.name, _why(error)) from error
+        raise UpstreamUnreachable(upstream.name, _why(upstream, error)) from error
 
 
-def _why(error: Exception) -> str:
+def _why(upstream: Upstream, error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return f"it did not answer within {START_TIMEOUT:.0f} s"
     if isinstance(error, UpstreamStatus):
@@ -41,4 +41,8 @@ def _why(error: Exception) -> str:
         return "it closed the connection before it answered; its own output may say why"
     if isinstance(error, MCPError):
         return f"it refused the MCP handshake ({error})"
+    if isinstance(error, OSError) and upstream.config.command:
+        return (
+            f"{upstream.config.command[0]!r} could not be started in {upstream.config.cwd} ({error.strerror})"
+        )
     return f"it could not be started ({error})"

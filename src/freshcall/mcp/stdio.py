@@ -1,13 +1,10 @@
 """The proxy on standard input and output: one client, who is the local user."""
 
 import asyncio
-import time
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
 
 from mcp.server.context import CallNext, HandlerResult
-from mcp.server.runner import serve_dual_era_loop
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from freshcall.gateway.facade import Gateway
@@ -15,14 +12,17 @@ from freshcall.mcp import hits
 from freshcall.mcp.catalog import Catalog
 from freshcall.mcp.client import Client
 from freshcall.mcp.front import Front
+from freshcall.mcp.peer import Peer
 from freshcall.mcp.pipes import standard_streams
 from freshcall.mcp.route import Route
+from freshcall.mcp.serving import Serving
 from freshcall.mcp.upstream import Upstream, local_caller
 from freshcall.mcp.visit import Context
 
 _WAIT_FOR_CLIENT = 0.25
 _LONGEST_FAREWELL = 30.0
 _OPENINGS = ("initialize", "server/discover")
+_ENDLESS = "subscriptions/listen"
 
 
 class StdioProxy:
@@ -40,8 +40,7 @@ class StdioProxy:
         self._front.server.middleware.insert(0, self._await_upstreams)
         self._met, self._connected, self._loaded = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._version: str | None = None
-        self._in_flight = 0
-        self._has_started = False
+        self._has_started = asyncio.Event()
 
     async def run(self, on_start: Callable[[], None] = lambda: None) -> None:
         """Until the client closes standard input. `on_start` runs once the tools are known."""
@@ -63,7 +62,7 @@ class StdioProxy:
         has_client = self._met.is_set()
         await self.catalog.start(self._connected.set if has_client else None)
         on_start()
-        self._has_started = True
+        self._has_started.set()
         if not has_client:
             await self._met.wait()
             await self.catalog.close()
@@ -71,19 +70,23 @@ class StdioProxy:
         self._loaded.set()
 
     async def _serve(self) -> None:
-        async with standard_streams(self._shortcut) as (incoming, outgoing):
-            lingering: Any = self._with_farewell(incoming)
-            await serve_dual_era_loop(self._front.server, lingering, outgoing, lifespan_state=None)
+        serving = Serving(self._front.server)
 
-    async def _with_farewell(self, incoming: AsyncIterable[object]) -> AsyncIterator[object]:
-        """The SDK cancels all work at the end of input, which would leave a write's outcome unknown."""
-        async for message in incoming:
-            yield message
-        deadline = time.monotonic() + _LONGEST_FAREWELL
-        while True:
-            await asyncio.sleep(0.01)
-            if (self._has_started and not self._in_flight) or time.monotonic() > deadline:
-                return
+        def make_peer(write: Callable[[bytes], object]) -> Peer:
+            made: Peer = Peer(write, lambda message: serving.handle(made, message), self._shortcut)
+            return made
+
+        async with standard_streams(make_peer) as peer:
+            try:
+                await peer.ended.wait()
+                # Cancelling at the end of input would leave a running write's outcome unknown.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_LONGEST_FAREWELL):
+                        await self._has_started.wait()
+                        if ending := [task for task, it in peer.handling.items() if it.method != _ENDLESS]:
+                            await asyncio.wait(ending)
+            finally:
+                await peer.cancel_handlers()
 
     async def _await_upstreams(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         if ctx.request_id is None:
@@ -93,18 +96,13 @@ class StdioProxy:
         ):
             self._front.sole_client = self._front.client_of(ctx)
             self._met.set()
-        will_end = ctx.method != "subscriptions/listen"
-        self._in_flight += will_end
-        try:
-            if ctx.method in _OPENINGS:
-                # The handshake does not wait for the tools: an upstream may want roots before it lists them.
-                await self._connected.wait()
-            elif self._met.is_set():
-                await self._loaded.wait()
-                self._version = ctx.protocol_version
-            return await call_next(ctx)
-        finally:
-            self._in_flight -= will_end
+        if ctx.method in _OPENINGS:
+            # The handshake does not wait for the tools: an upstream may want roots before it lists them.
+            await self._connected.wait()
+        elif self._met.is_set():
+            await self._loaded.wait()
+            self._version = ctx.protocol_version
+        return await call_next(ctx)
 
     def _shortcut(self, line: bytes) -> bytes | None:
         client, request, version = self._front.sole_client, hits.read_call(line), self._version
