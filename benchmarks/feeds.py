@@ -29,7 +29,7 @@ from tests.feeds.support import ANN, COOL_ROOM, WINDOW, Reads, check
 from tests.redis_servers import SECRET, Server, until
 
 CHANGES = 300
-ENTITIES, EVENTS_A_SECOND, SECONDS = 5000, 1000, 40
+ENTITIES, EVENTS_A_SECOND, SECONDS = 5000, 1000, 30
 
 _processes = multiprocessing.get_context("spawn")
 

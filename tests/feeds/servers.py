@@ -92,11 +92,11 @@ class PostgreSQL(Deployment):
     def start(self):
         self._run("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "-N")
         self.callback(self._run, "pg_ctl", "-D", "data", "-m", "immediate", "stop")
-        self.restart()
+        self.restart("start")
 
-    def restart(self):
+    def restart(self, verb="restart"):
         options = f"-p {self.port} -h 127.0.0.1 -k '' -c wal_level={self.wal_level} -c fsync=off"
-        self._run("pg_ctl", "-D", "data", "-l", "log", "-w", "-m", "immediate", "restart", "-o", options)
+        self._run("pg_ctl", "-D", "data", "-l", "log", "-w", "-m", "immediate", verb, "-o", options)
 
     def url(self, database="postgres", user="postgres"):
         return f"postgresql://{user}@127.0.0.1:{self.port}/{database}"

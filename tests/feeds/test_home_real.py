@@ -237,7 +237,9 @@ async def test_through_the_proxy(core, skill):
 @pytest.mark.anyio
 async def test_through_the_server(core, skill, stack):
     port = free_port()
-    server = stack.enter_context(subprocess.Popen([*FRESHCALL, "serve", "--port", str(port)], cwd=skill))
+    server = stack.enter_context(
+        subprocess.Popen([*FRESHCALL, "serve", "--no-auth", "--port", str(port)], cwd=skill)
+    )
     stack.callback(server.terminate)
 
     def is_up():

@@ -116,6 +116,15 @@ def test_one_replica_in_sync_is_enough(process, running):
     reads.until_held("A1")
 
 
+def test_another_application_s_feed_of_the_same_name_lifts_no_hold(place):
+    reads = Reads(place.gateway())
+    Feeds(reads.gateway, [ByHand()]).rely()
+    with Feeds(other := place.gateway(f"{place.name}-other"), [ByHand()]):
+        assert not any(reads.is_hit("A1") for _ in range(3))
+    assert [status.name for status in feed_statuses(other)] == ["orders"]
+    assert feed_statuses(place.gateway(f"{place.name}-third")) == []
+
+
 def test_a_flush_does_not_lift_the_hold_of_a_feed_that_is_down(running):
     store, feed = MemoryStore(), ByHand()
     feed.is_up = False

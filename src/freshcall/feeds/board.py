@@ -22,7 +22,6 @@ from freshcall.engine.steps import Flow
 from freshcall.feeds.protocol import LONGEST_SILENCE
 from freshcall.gateway.facade import Gateway
 
-_PREFIX = "feed:"
 _MOST_RUNNERS = 1000
 CONNECTING = "connecting"
 
@@ -39,8 +38,8 @@ class FeedStatus(Struct, frozen=True):
     """How many processes run it."""
 
 
-def hold(name: str, marks: Collection[Mark], kind: Literal["dormant", "standing"]) -> Holding:
-    return Holding(_PREFIX + name, marks, gap_in(name), LONGEST_SILENCE, kind)
+def hold(engine: Engine, name: str, marks: Collection[Mark], kind: Literal["dormant", "standing"]) -> Holding:
+    return Holding(_prefix(engine) + name, marks, gap_in(name), LONGEST_SILENCE, kind)
 
 
 def gap_in(name: str) -> str:
@@ -70,7 +69,7 @@ def hold_unless_followed(engine: Engine, name: str, marks: Collection[Mark]) -> 
     """This is also what brings the hold back after the store has lost it."""
     status = (yield from runners(engine)).get(name)
     if not (status and status.in_sync):
-        yield from engine.link.commit(Change(holds=[hold(name, marks, "standing")]))
+        yield from engine.link.commit(Change(holds=[hold(engine, name, marks, "standing")]))
 
 
 def feed_statuses(gateway: Gateway) -> list[FeedStatus]:
@@ -97,4 +96,10 @@ def forget_feed(gateway: Gateway, name: str) -> None:
 def _in_force(engine: Engine) -> Flow[dict[str, Hold]]:
     changes = yield from engine.link.commit(Change())
     assert changes
-    return {each.id.removeprefix(_PREFIX): each for each in changes.holds if each.id.startswith(_PREFIX)}
+    prefix = _prefix(engine)
+    return {each.id.removeprefix(prefix): each for each in changes.holds if each.id.startswith(prefix)}
+
+
+def _prefix(engine: Engine) -> str:
+    """Applications that share a store's file also share its holds."""
+    return f"{engine.records.name('feed')}:"

@@ -97,16 +97,16 @@ class Runner:
             return True
 
     def _commit(self, backlog: _Backlog) -> None:
-        name = self.feed.name
+        name, engine = self.feed.name, self._gateway.engine
         holds = []
         if backlog.lost or backlog.beat:
-            holds.append(board.hold(name, self._scope, "dormant" if backlog.beat else "standing"))
+            holds.append(board.hold(engine, name, self._scope, "dormant" if backlog.beat else "standing"))
         if backlog.has_gap:
             change = Change(self._scope | backlog.marks, board.gap_in(name), holds)
         else:
             change = Change(backlog.marks, f"feed {name}", holds)
         if change.stamp or holds:
-            self._gateway.run(self._gateway.engine.link.commit(change))
+            self._gateway.run(engine.link.commit(change))
         if backlog.since is not None:
             with self._lock:
                 self._status = replace(self._status, lag_seconds=max(time.time() - backlog.since, 0.0))
@@ -184,7 +184,7 @@ class Runner:
                 backlog.has_gap = True
             else:
                 backlog.marks |= marks
-            backlog.since = backlog.since or changed.at or time.time()
+            backlog.since = backlog.since or float(changed.at or time.time())
             self._status = replace(self._status, changes=self._status.changes + 1)
         self._news.set()
 

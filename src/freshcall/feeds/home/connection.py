@@ -65,7 +65,9 @@ def connected(url: str, token: str, visible: Entities) -> Iterator["Connection"]
             isinstance(error, InvalidStatus) and error.response.status_code < 500
         ):
             raise ConfigError(f"url: {error}; give the address at which you open Home Assistant") from None
-        raise Disconnected(f"no connection to Home Assistant ({error or type(error).__name__})") from None
+        raise Disconnected(
+            f"no connection to Home Assistant ({str(error) or type(error).__name__})"
+        ) from None
 
 
 class Connection:

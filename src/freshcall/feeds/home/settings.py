@@ -1,8 +1,7 @@
 """A Home Assistant feed's settings, checked."""
 
-import json
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from fnmatch import translate
 from typing import Any
 
@@ -11,6 +10,7 @@ from msgspec import Struct
 from freshcall.core.errors import ConfigError
 from freshcall.core.policy_fields import as_table, as_text, as_texts, converted, expecting, positive_seconds
 from freshcall.core.quantities import seconds, suggestion
+from freshcall.feeds.home.requirements import as_reading, expression_for
 from freshcall.feeds.home.services import Field, Service, service_of
 
 _POLICY = ("permissions", "approve", "approve_timeout", "receipt_ttl")
@@ -126,13 +126,12 @@ def _control(name: str, table: Any) -> Control:
     policy = {key: fields.pop(key) for key in ("require", *_POLICY) if key in fields}
     readings, targets = fields.pop("rests_on", []), Entities(fields.pop("entity"))
     if isinstance(policy.get("require"), Mapping):
-        required = dict(_flattened(policy["require"]))
+        policy["require"], required = expression_for(policy["require"])
         readings += required
-        policy["require"] = " && ".join(_test(*each) for each in required.items()) or None
     elif policy.get("require") and not readings:
         raise ConfigError("rests_on: is missing; list the entities that the require expression reads")
     rests_on: dict[str, set[str]] = {}
-    for entity, attribute in map(_reading, readings):
+    for entity, attribute in map(as_reading, readings):
         rests_on.setdefault(entity, set()).update([attribute] if attribute else [])
     services = _services(targets, fields.pop("services"))
     sensor, states = fields.pop("feedback", (None, {}))
@@ -164,37 +163,6 @@ def _services(targets: Entities, names: list[str]) -> dict[str, Service]:
     return {name: service_of(domain, name) for name in names}
 
 
-def _reading(text: str) -> tuple[str, str | None]:
-    """`climate.room`, or `climate.room.fan_mode` for an attribute."""
-    if not (match := re.fullmatch(r"([a-z0-9_]+\.[a-z0-9_]+)(?:\.(.+))?", text.strip())):
-        raise ConfigError(f"{text!r} is not one entity; write 'climate.room' or 'climate.room.fan_mode'")
-    return match[1], match[2]
-
-
-def _flattened(table: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:
-    """TOML reads an unquoted `binary_sensor.window` as two tables."""
-    for key, value in table.items():
-        yield from (
-            _flattened(value, f"{above}{key}.") if isinstance(value, Mapping) else [(above + key, value)]
-        )
-
-
-def _test(reading: str, wanted: Any) -> str:
-    entity, attribute = _reading(reading)
-    choices = wanted if isinstance(wanted, list) else [wanted]
-    kinds = (str, int, float, bool) if attribute else (str,)
-    if not choices or not all(isinstance(choice, kinds) for choice in choices):
-        raise ConfigError(f'require: {reading}: expected text in quotes, such as "off", or a list of them')
-    if entity.startswith("binary_sensor.") and not attribute and not {"on", "off"}.issuperset(choices):
-        raise ConfigError(
-            f'require: {entity}: a binary sensor is "on" (open, detected) or "off" (closed, clear)'
-        )
-    path = f'entities."{entity}".' + (f"attributes.{json.dumps(attribute)}" if attribute else "state")
-    literals = [json.dumps(choice, ensure_ascii=False).replace("`", r"\`") for choice in choices]
-    tests = " || ".join(f"{path} == `{literal}`" for literal in literals)
-    return tests if len(choices) == 1 else f"({tests})"
-
-
 def _feedback(table: Any) -> tuple[str, Any]:
     def states(value: Any) -> Any:
         return (
@@ -202,7 +170,7 @@ def _feedback(table: Any) -> tuple[str, Any]:
         )
 
     fields = converted(table, {"entity": as_text, "state": states}, ["entity", "state"])
-    return _reading(fields["entity"])[0], fields["state"]
+    return as_reading(fields["entity"])[0], fields["state"]
 
 
 _range = expecting(
