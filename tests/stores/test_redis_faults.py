@@ -81,8 +81,10 @@ def test_cluster_failovers():
             until(lambda: cluster.primary(HEAD, witness) is new and old.is_in_sync())
             load.wait_until_healthy()
             assert not any(load.run_twice())  # an orderly failover loses nothing
-            new.kill()
+            new.pause()
             until(lambda: cluster.primary(HEAD, witness) is old)
+            load.wait_until_healthy()
+            new.resume()
 
 
 def test_cluster_moves_the_slot_of_the_stamp_record():

@@ -55,7 +55,7 @@ class Client:
             topology = self._topology or self._discover()
             while True:
                 routed = [(topology.node_for(key, wait), words) for key, words in commands]
-                replies = exchange(routed, wait)
+                replies = exchange(routed, wait, patiently)
                 for (node, words), reply in zip(routed, replies, strict=True):
                     if isinstance(reply, exceptions.ResponseError):
                         refusals += 1

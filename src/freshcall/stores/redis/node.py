@@ -5,6 +5,7 @@ longer than the round trip itself, and they cannot ask two nodes at once. Nothin
 """
 
 import os
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -17,6 +18,8 @@ from freshcall.stores.redis.url import Address, Target
 Words = tuple[Any, ...]
 
 _MOST_IDLE = 64
+_RECENT = 0.5
+"""Redis closes no connection for being idle less than a second, so a read need not look first."""
 _CHUNK = 1 << 18  # the timeout is for each, so that a large value is not taken for an outage
 
 
@@ -26,7 +29,7 @@ class Node:
         self._kind: Any = Connection if target.tls is None else SSLConnection
         self._timeout = target.timeout
         self._settings = {**login, **(target.tls or {}), "socket_timeout": target.timeout}
-        self._idle: list[Any] = []
+        self._idle: list[tuple[Any, float]] = []
 
     def ask(self, *words: bytes | str | int) -> Any:
         """One command, with the short timeout. An error reply is raised."""
@@ -35,16 +38,17 @@ class Node:
             raise reply
         return reply
 
-    def take(self) -> Any:
+    def take(self, for_a_write: bool) -> Any:
         """A connection for this thread alone."""
-        with suppress(IndexError):
-            while True:
-                connection = self._idle.pop()
-                # It may be the parent process's, or closed by a server that has since come back.
-                with suppress(RedisError):
-                    if connection.pid == os.getpid() and not connection.can_read():
-                        return connection
-                connection.disconnect()
+        while self._idle:
+            try:
+                connection, used_at = self._idle.pop()
+            except IndexError:
+                break
+            is_recent = not for_a_write and time.monotonic() < used_at + _RECENT
+            if connection.pid == os.getpid() and (is_recent or _is_open(connection)):
+                return connection
+            connection.disconnect()  # after a fork, this leaves the parent's end alone
         return self._kind(
             host=self.address[0],
             port=self.address[1],
@@ -56,17 +60,17 @@ class Node:
 
     def give_back(self, connection: Any) -> None:
         if len(self._idle) < _MOST_IDLE:
-            self._idle.append(connection)
+            self._idle.append((connection, time.monotonic()))
         else:
             connection.disconnect()
 
     def close(self) -> None:
         with suppress(IndexError):
             while True:
-                self._idle.pop().disconnect()
+                self._idle.pop()[0].disconnect()
 
 
-def exchange(commands: list[tuple[Node, Words]], wait: float) -> list[Any]:
+def exchange(commands: list[tuple[Node, Words]], wait: float, for_a_write: bool = True) -> list[Any]:
     """Send all, then read all: one round trip. Error replies are returned, and nothing is sent twice."""
     packets: dict[Node, bytes] = {}
     for node, words in commands:
@@ -74,7 +78,7 @@ def exchange(commands: list[tuple[Node, Words]], wait: float) -> list[Any]:
     connections: dict[Node, Any] = {}
     try:
         for node, packet in packets.items():
-            connection = connections[node] = node.take()
+            connection = connections[node] = node.take(for_a_write)
             chunks = [packet[start : start + _CHUNK] for start in range(0, len(packet), _CHUNK)]
             connection.send_packed_command(chunks, False)
         replies = [_reply(connections[node], wait) for node, _ in commands]
@@ -86,6 +90,13 @@ def exchange(commands: list[tuple[Node, Words]], wait: float) -> list[Any]:
     for node, connection in connections.items():
         node.give_back(connection)
     return replies
+
+
+def _is_open(connection: Any) -> bool:
+    try:
+        return connection.is_connected and not connection.can_read()
+    except RedisError:
+        return False
 
 
 def _reply(connection: Any, wait: float) -> Any:
