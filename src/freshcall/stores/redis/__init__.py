@@ -10,6 +10,7 @@ import math
 import re
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from urllib.parse import quote
 
@@ -19,6 +20,8 @@ from freshcall.stores.redis import scripts, wire
 from freshcall.stores.redis.client import Client, Command, Full
 from freshcall.stores.redis.url import parse
 
+_LARGE = 1
+"""What look.lua gives in place of an entry that has to be fetched by itself."""
 _INSPECT_EVERY = 1.0
 _ELSEWHERE = "or keep the ledger elsewhere with ledger="
 
@@ -42,7 +45,7 @@ class RedisStore:
     def look(self, cursor: Cursor, key: str, useless: int | None, claim: Claim | None) -> Found:
         skipped = b"" if useless is None else wire.entry_id(useless)
         claiming = (claim.token, wire.milliseconds(claim.seconds)) if claim else ("", 0)
-        looking = _script(scripts.LOOK, self._entry_keys(key), skipped, *claiming)
+        looking = _script(scripts.LOOK, keys := self._entry_keys(key), skipped, *claiming)
         try:
             if self._has_lost_a_node:  # or else each key of that node would make one more read wait
                 self._client.ping_all()
@@ -52,22 +55,24 @@ class RedisStore:
             self._has_lost_a_node = True
             raise
         changes = wire.changes_in(reply)
-        if found and found[0]:
-            return Found(changes, wire.entry_in(found[0]))
-        return Found(changes, rival=found[1].decode(errors="replace") if found else None)
+        entry, rival = found
+        if entry == _LARGE:
+            entry = self._client.one((keys[0], ("GET", keys[0])))
+        return Found(
+            changes, wire.entry_in(entry) if entry else None, rival and rival.decode(errors="replace")
+        )
 
     def put(self, key: str, entry: Entry | None, seconds: float, claim: str | None) -> int:
         """Redis does not say what it evicts."""
         keys = self._entry_keys(key)
+        releasing = [_script(scripts.RELEASE, keys[1:], claim)] if claim else []
         if entry:
-            value = wire.entry_id(entry.id) + entry.body
-            try:
-                self._client.one(_script(scripts.KEEP, keys, claim or "", value, wire.milliseconds(seconds)))
+            setting = "SET", keys[0], wire.entry_id(entry.id) + entry.body, "PX", wire.milliseconds(seconds)
+            with suppress(Full):
+                self._client.run([(keys[0], setting), *releasing])
                 return 0
-            except Full:
-                pass
-        if claim:
-            self._client.one(_script(scripts.RELEASE, keys, claim))
+        if releasing:
+            self._client.run(releasing)
         return 0
 
     def drop(self, prefix: str) -> None:
