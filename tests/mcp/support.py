@@ -44,8 +44,7 @@ class Project:
     def upstream(self, revision="2025", name="notes"):
         return (
             f"[upstreams.{name}]\ncommand = {json.dumps([sys.executable, UPSTREAM, revision])}\n"
-            f'env = {{ JOURNAL = "${{JOURNAL}}", LABEL = "{name}", TOKEN = "${{TOKEN:-}}", '
-            'VERSION = "${VERSION:-1}" }\n'
+            f'env = {{ JOURNAL = "${{JOURNAL}}", LABEL = "{name}", TOKEN = "${{TOKEN:-}}" }}\n'
         )
 
     def configure(self, *parts):

@@ -44,7 +44,7 @@ def test_a_script_can_read_and_then_write_on_the_receipt(project):
     assert second["status"] == "hit" and second["receipt"] != first["receipt"]
 
     write = ("write_note", "--args", "-", "--receipt")
-    text = json.dumps({"key": "a", "text": "new"})
+    text = "\ufeff" + json.dumps({"key": "a", "text": "new"}) + "\r\n"
     done, again = (call(project, *write, second["receipt"], stdin=text) for _ in range(2))
     assert (done[0], done[1]["status"], again[0], again[1]["status"]) == (0, "executed", 0, "replayed")
     assert [event["arguments"] for event in project.events("write_note")] == [{"key": "a", "text": "new"}]

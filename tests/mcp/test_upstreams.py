@@ -5,6 +5,12 @@ import sys
 
 import pytest
 
+from freshcall import Caller, Gateway
+from freshcall.gateway.config import UpstreamConfig, load_config
+from freshcall.mcp.catalog import Catalog
+from freshcall.mcp.errors import UpstreamError
+from freshcall.mcp.remote import look_at
+from freshcall.mcp.upstream import Upstream
 from tests.mcp.support import POLICIES, Person, free_port, operation, reads, refusal, said, status
 
 pytestmark = pytest.mark.anyio
@@ -105,3 +111,23 @@ async def test_a_server_that_exits_on_an_unknown_first_message_still_works(proje
     async with project.client("2026", "--ttl", "5", "--", sys.executable, "strict.py") as client:
         assert [tool.name for tool in (await client.list_tools()).tools] == ["old"]
         assert client.server_capabilities.resources is None
+
+
+@pytest.mark.parametrize(("answer", "outcome"), [(503, "unreachable"), (401, "denied")])
+async def test_a_failed_handshake_is_known_to_have_run_nothing(project, answer, outcome):
+    (project.folder / "status").write_text(str(answer))
+    with project.http_upstream("2025") as url, pytest.raises(UpstreamError, match=str(answer)) as raised:
+        await look_at(Upstream("notes", UpstreamConfig(url=url)))
+    assert raised.value.outcome == outcome
+
+
+async def test_a_new_version_of_the_server_gets_no_old_results(project, monkeypatch):
+    monkeypatch.setenv("JOURNAL", str(project.journal))
+    config = load_config(project.configure(project.upstream(), POLICIES).config)
+    statuses = []
+    for version in ("1", "1", "2"):
+        (project.folder / "version").write_text(version)
+        with Gateway.from_config(config, caller=Caller("acme", "ann")) as gateway:
+            async with Catalog(gateway).running():
+                statuses.append((await gateway.acall("read_note", {"key": "a"})).status)
+    assert statuses == ["miss", "hit", "miss"]

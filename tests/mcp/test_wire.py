@@ -96,6 +96,23 @@ def test_the_transport_and_the_sdk_give_the_same_replies(project, start, meta):
     assert first["id"] == "quick"
 
 
+def test_a_late_client_still_gets_its_questions_and_cannot_switch_revisions(project, start):
+    project.configure(project.upstream())
+    proxy = start()
+    while not project.events("start"):
+        assert exchange(proxy, line("ping", id=1))["result"] == {}
+    hello = HELLO | {"capabilities": {"elicitation": {}}}
+    exchange(proxy, line("initialize", hello, id=2) + line("notifications/initialized"))
+    question = exchange(proxy, line("tools/call", {"name": "greet"}, id=3))
+    answer = {
+        "jsonrpc": "2.0",
+        "id": question["id"],
+        "result": {"action": "accept", "content": {"name": "Ann"}},
+    }
+    assert exchange(proxy, json.dumps(answer) + "\n")["result"]["content"][0]["text"] == "Hello Ann"
+    assert exchange(proxy, line("tools/list", {"_meta": ENVELOPE}, id=4))["error"]["code"] == -32600
+
+
 def test_bad_lines_and_large_ones_do_not_end_the_session(project, start):
     project.configure(project.upstream(), POLICIES)
     proxy = start()

@@ -22,6 +22,7 @@ from mcp.shared.subscriptions import ResourceUpdated, ToolsListChanged, event_to
 MODERN = sys.argv[1] == "2026"
 LABEL = os.environ.get("LABEL", "notes")
 JOURNAL = Path(os.environ["JOURNAL"])
+VERSION = JOURNAL.with_name("version")
 HINTS = {"ttlMs": 0, "cacheScope": "public"}
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 NOTE_SCHEMA = {
@@ -246,7 +247,7 @@ async def one_revision(ctx, call_next):
 
 server = Server(
     LABEL,
-    version=os.environ.get("VERSION", "1"),
+    version=VERSION.read_text() if VERSION.exists() else "1",
     instructions=f"Use the {LABEL}.",
     on_call_tool=complete_call,
     on_subscriptions_listen=ListenHandler(bus),

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from codecs import BOM_UTF8
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Any, NoReturn
@@ -43,7 +44,7 @@ Report = tuple[dict[str, Any], int]
 def main(argv: list[str]) -> int:
     options = _parser().parse_args(argv)
     if options.args == "-":
-        options.args = sys.stdin.buffer.read()
+        options.args = sys.stdin.buffer.read().removeprefix(BOM_UTF8)
     # A Python tool may print, and standard output is the JSON's.
     with (
         redirect_stdout(sys.stderr),

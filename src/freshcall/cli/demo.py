@@ -1,7 +1,5 @@
 """`freshcall demo`"""
 
-from importlib import import_module
-
 import typer
 
 app = typer.Typer(add_completion=False)
@@ -19,4 +17,6 @@ def demo(context: typer.Context) -> None:
 @app.command()
 def home() -> None:
     """See an action refused on an outdated read, in a simulated home."""
-    import_module("freshcall.cli.demo_home").run()
+    from freshcall.cli.demo_home import run
+
+    run()

@@ -32,6 +32,10 @@ class _Server(Server[Any]):
 
     catalog: Catalog
 
+    @property
+    def server_info_stamp(self) -> Json:
+        return IDENTITY  # the SDK would make a deep copy for each result
+
     def get_capabilities(self, _: object = None, *others: Any, **keywords: Any) -> types.ServerCapabilities:  # type: ignore[override]
         self.instructions = self.catalog.instructions()
         every = super().get_capabilities(NotificationOptions(True, True, True), *others, **keywords)
