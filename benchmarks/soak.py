@@ -19,7 +19,7 @@ import uvloop
 
 from benchmarks.http_load import load, raw_request
 from benchmarks.timing import print_table
-from tests.redis_servers import SECRET, Server
+from tests.redis_servers import PATIENT, SECRET, Server
 from tests.server.serving import HANDSHAKE, bearer, jwt_table, mcp_request, serve
 
 USERS, TENANTS, CONNECTIONS, ROWS = 10_000, 100, 200, 10
@@ -83,7 +83,9 @@ def main(minutes=10.0):
     with tempfile.TemporaryDirectory() as name, Server() as redis:
         folder = Path(name)
         (folder / "tools.py").write_text(TOOLS)
-        (folder / "freshcall.toml").write_text(f'store = "{redis.url}"\nsecret = "{SECRET}"\n{jwt_table()}')
+        (folder / "freshcall.toml").write_text(
+            f'store = "{redis.url}?{PATIENT}"\nsecret = "{SECRET}"\n{jwt_table()}'
+        )
         with serve("--app", "tools:gateway", cwd=folder) as server:
             table = uvloop.run(rows(server, minutes))
     print_table(["Minute", "calls/s", "p99 ms", "Resident MiB", "Threads", "Open files"], table)

@@ -1,4 +1,4 @@
-"""An MCP server with the tools, prompts and resources that the official conformance suite asks for by name."""
+"""An MCP server with the tools, prompts and resources that the conformance suite asks for by name."""
 
 import json
 
@@ -128,6 +128,7 @@ TOOLS = {
     "test_tool_with_logging": log,
     "test_logging_tool": log,
     "test_tool_with_progress": report_progress,
+    "roots_in_2025": asking(ROOTS),
     "test_sampling": asking(SAMPLING),
     "test_elicitation": asking(form(username=STRING, email=STRING)),
     "test_elicitation_sep1034_defaults": asking(WITH_DEFAULTS),

@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from freshcall import Gateway
+from freshcall.core.errors import ConfigError
+from freshcall.server.hosts import check_loopback
 from tests.server.registers import call, config_in, journal, over_http
 from tests.server.serving import (
     HANDSHAKE,
@@ -65,7 +67,6 @@ def test_python_tools_on_two_workers_with_a_new_key(tmp_path):
     ("config", "options", "status", "message"),
     [
         ("", [], 2, "--no-auth"),
-        ("", ["--no-auth", "--host", "192.0.2.1"], 2, "only this machine"),
         ("", ["--no-auth", "--workers", "2"], 2, "memory://"),
         (
             "[upstreams.a]\ncommand = ['no-such-program']",
@@ -79,6 +80,13 @@ def test_a_start_that_cannot_work_says_why(tmp_path, config, options, status, me
     (tmp_path / "freshcall.toml").write_text(f'store = "memory://"\n{config}')
     ended = run(*options, cwd=tmp_path)
     assert (ended.returncode, message in ended.stderr, "Traceback" in ended.stderr) == (status, True, False)
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "localhost.example"])
+def test_without_authentication_it_listens_only_on_loopback(host):
+    check_loopback("127.0.0.1")
+    with pytest.raises(ConfigError, match="only this machine"):
+        check_loopback(host)
 
 
 def test_a_port_in_use_says_so(tmp_path):

@@ -11,6 +11,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from freshcall.server import App
+from freshcall.server.hosts import check_local
 from freshcall.server.problems import Problem
 from freshcall.server.requests import _within_depth
 from tests.server.serving import JWT, bearer, mcp_client, on_thread
@@ -41,18 +42,16 @@ def test_a_foreign_host_or_origin_is_refused_even_with_a_token():
         assert http.get("/healthz", headers={"Host": "probe.internal"}).status_code == 200
 
 
-@pytest.mark.anyio
-@pytest.mark.parametrize(
-    ("peer", "headers", "status"),
-    [("127.0.0.1", {}, 200), ("192.0.2.7", {}, 403), ("127.0.0.1", {"X-Forwarded-For": "192.0.2.7"}, 403)],
-)
-async def test_without_authentication_only_this_machine_is_served(peer, headers, status):
-    app = App(shop({}), no_auth=True)
-    in_process = httpx2.ASGITransport(app, client=(peer, 1))
-    async with app.lifespan(), httpx2.AsyncClient(transport=in_process, base_url="http://localhost") as http:
-        response = await http.post("/v1/tools/whoami", headers=headers | bearer("mallory"))
-    assert response.status_code == status
-    assert status != 200 or response.json()["value"]["tenant"] == "local"
+def test_without_authentication_everyone_is_the_local_user_and_no_proxy_is_served():
+    with served({}, no_auth=True) as http:
+        assert http.post("/v1/tools/whoami", headers=bearer("bob")).json()["value"]["tenant"] == "local"
+        assert http.post("/v1/tools/whoami", headers={"X-Forwarded-For": "127.0.0.1"}).status_code == 403
+
+
+@pytest.mark.parametrize("peer", [("192.0.2.7", 1), None])
+def test_a_peer_that_is_not_known_to_be_local_is_refused(peer):
+    with pytest.raises(Problem, match="only its own machine"):
+        check_local({"client": peer}, {})
 
 
 @pytest.mark.parametrize("path", ["/v1/tools/total", "/mcp"])

@@ -1,10 +1,13 @@
+import asyncio
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import mcp_types as types
 import pytest
 
 from freshcall.mcp import hits
-from freshcall.server import sessions
+from freshcall.server import exchange, sessions
+from freshcall.server.session import Session
 from tests.server.serving import (
     HANDSHAKE,
     MODERN,
@@ -137,7 +140,63 @@ def test_sessions_are_bounded_and_a_dropped_one_carries_on(http, monkeypatch):
     headers, body = request_for(http, HANDSHAKE)
     for number in range(20):
         open_session(http, bearer(f"user-{number}"))
-    eventually(
-        lambda: gc.collect() >= 0 and sum(type(it) is sessions.Session for it in gc.get_objects()) <= 3
-    )
+    eventually(lambda: gc.collect() >= 0 and sum(type(it) is Session for it in gc.get_objects()) <= 3)
     assert message_in(http.post("/mcp", headers=headers, json=body))["result"]["isError"] is False
+
+
+@pytest.fixture
+def waiting(http):
+    """The states of the calls to a read that takes `seconds`."""
+    states = []
+
+    @http.gateway.read(ttl=60)
+    async def wait(seconds: float):
+        states.append("running")
+        try:
+            await asyncio.sleep(seconds)
+        except asyncio.CancelledError:
+            states.append("cancelled")
+            raise
+        states.append("done")
+
+    return states
+
+
+@pytest.mark.parametrize(("version", "seconds", "end"), [(MODERN, 600, "cancelled"), (HANDSHAKE, 1, "done")])
+def test_a_lost_connection_cancels_a_call_only_in_2026(http, waiting, version, seconds, end, monkeypatch):
+    monkeypatch.setattr(exchange, "_PING_EVERY", 0.05)
+    headers, body = request_for(http, version, {"name": "wait", "arguments": {"seconds": seconds}})
+    with http.stream("POST", "/mcp", headers=headers, json=body) as response:
+        assert next(response.iter_lines()) == ": ping"
+    eventually(lambda: waiting == ["running", end])
+
+
+def test_a_notification_cancels_the_call_of_its_own_session_only(http, waiting):
+    headers, body = request_for(http, HANDSHAKE, {"name": "wait", "arguments": {"seconds": 600}})
+    cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": body["id"]}}
+    with ThreadPoolExecutor() as pool:
+        sent = pool.submit(http.post, "/mcp", headers=headers, json=body)
+        eventually(lambda: waiting)
+        assert http.post("/mcp", headers=open_session(http, bearer("bob")), json=cancel).status_code == 202
+        assert waiting == ["running"]
+        http.post("/mcp", headers=headers, json=cancel)
+        assert message_in(sent.result())["error"]["message"] == "Request cancelled"
+    eventually(lambda: waiting == ["running", "cancelled"])
+
+
+@pytest.mark.parametrize(
+    ("body", "changed", "expected"),
+    [
+        (b"{", {}, 400),
+        (b"[]", {}, 400),
+        (b'{"jsonrpc": "2.0", "id": 1.5, "method": "ping"}', {}, 400),
+        (b'{"jsonrpc": "2.0", "id": "unasked", "result": {}}', {}, 202),
+        (b"{}", {"mcp-session-id": ""}, 400),
+        (b"{}", {"accept": "application/json"}, 406),
+        (b"{}", {"content-type": "text/plain"}, 415),
+    ],
+)
+def test_a_session_survives_a_bad_message(http, body, changed, expected):
+    headers, call = request_for(http, HANDSHAKE)
+    assert http.post("/mcp", headers=headers | changed, content=body).status_code == expected
+    assert message_in(http.post("/mcp", headers=headers, json=call))["result"]["isError"] is False

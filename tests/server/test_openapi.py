@@ -9,8 +9,8 @@ import pytest
 from tests.server.serving import bearer
 
 ADMIN = bearer("root", scope="freshcall:admin read write")
-# A request that fits its schema can still be refused, as for a missing receipt or an unknown cursor. And tools
-# take a number that comes as text, since models send such.
+# A request that fits its schema can still be refused, as for a missing receipt or an unknown cursor.
+# And tools take a number that comes as text, since models send such.
 NOT_PROMISED = "positive_data_acceptance,negative_data_rejection"
 
 

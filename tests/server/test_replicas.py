@@ -1,4 +1,4 @@
-"""Two replicas on a real Redis Cluster, in health and through faults of the store, a replica and the upstream."""
+"""Two replicas on a real Redis Cluster, in health and through faults of each part."""
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor

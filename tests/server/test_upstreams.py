@@ -1,5 +1,6 @@
 """What an upstream learns of its callers, and whom its sessions serve."""
 
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,9 +11,19 @@ from mcp.shared.exceptions import MCPError
 
 from freshcall import Gateway
 from freshcall.core.errors import ConfigError
+from freshcall.gateway.config import parse_config
 from freshcall.server import App
 from tests.server.registers import call, config_in, over_http, value
-from tests.server.serving import HANDSHAKE, MODERN, bearer, mcp_client, mcp_request, message_in, on_thread
+from tests.server.serving import (
+    HANDSHAKE,
+    MODERN,
+    Program,
+    bearer,
+    mcp_client,
+    mcp_request,
+    message_in,
+    on_thread,
+)
 
 ANN, BOB, ZOE = bearer("ann", scope="b a"), bearer("bob", scope="a b"), bearer("zoe", "globex")
 HEADERS = (
@@ -129,3 +140,24 @@ async def test_a_question_reaches_the_caller_only_on_a_session_of_their_own(tmp_
 def test_a_mistake_in_the_identity_stops_the_start(tmp_path, url, identity, message):
     with pytest.raises(ConfigError, match=f"upstreams.registers.*identity.*{message}"):
         App(Gateway.from_config(config_in(tmp_path, url, identity=identity)))
+
+
+@pytest.mark.anyio
+async def test_a_local_session_gives_its_roots_and_hears_of_new_tools(tmp_path):
+    heard = asyncio.Event()
+
+    async def on_message(message):
+        if isinstance(message, types.ToolListChangedNotification):
+            heard.set()
+
+    async def roots(context):
+        return types.ListRootsResult(roots=[types.Root(uri="file:///project")])
+
+    with Program("-m", "tests.server.conformance_upstream", "http") as fixtures:
+        config = parse_config({"store": "memory://", "upstreams": {"a": {"url": f"{fixtures.url}/mcp"}}})
+        with on_thread(App(Gateway.from_config(config), no_auth=True)) as http:
+            callbacks = {"message_handler": on_message, "list_roots_callback": roots}
+            async with mcp_client(http.url, None, HANDSHAKE, **callbacks) as client, asyncio.timeout(30):
+                await client.call_tool("test_trigger_tool_change")
+                await heard.wait()
+                assert "file:///project" in (await client.call_tool("roots_in_2025")).content[0].text

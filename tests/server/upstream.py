@@ -1,4 +1,4 @@
-"""An MCP server with one register for each tenant and key, kept in files under $FOLDER, so copies are one service.
+"""An MCP server with a register for each tenant and key, in files under $FOLDER, so copies are one service.
 
 Each write adds a line to $FOLDER/journal. With $ONLY_2025 it refuses the newer revision over HTTP.
 """

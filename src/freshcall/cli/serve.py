@@ -47,10 +47,10 @@ def serve(
     if new_key:
         key, digest = authentication.new_api_key()
         print(_NEW_KEY.format(key=key, digest=digest))
-    elif no_auth and not hosts.is_loopback(host):
-        raise ConfigError(f"--no-auth serves only this machine, so it cannot listen on {host}")
-    else:
-        running.serve(partial(open_app, config, app, no_auth), host, port, workers)
+        return
+    if no_auth:
+        hosts.check_loopback(host)
+    running.serve(partial(open_app, config, app, no_auth), host, port, workers)
 
 
 def open_app(path: Path | None, target: str | None, no_auth: bool) -> "App":
@@ -61,6 +61,6 @@ def open_app(path: Path | None, target: str | None, no_auth: bool) -> "App":
         return App(gateway, no_auth=no_auth)
     if config.upstreams or config.tools or config.store or config.sections.keys() - {"server"}:
         raise ConfigError(
-            f"{path}: beside --app, only [server] is read; for the rest, make the gateway with Gateway.from_config"
+            f"{path}: beside --app, only [server] is read; for the rest, use Gateway.from_config"
         )
     return App(gateway, config=config, no_auth=no_auth)

@@ -18,7 +18,8 @@ from freshcall.gateway.operations import described
 from freshcall.mcp.dialect import MCP
 from freshcall.server.problems import Problem
 from freshcall.server.requests import Inquiry, decoded
-from freshcall.server.tools import json_response, problem_of_call, result_json, successful
+from freshcall.server.responses import json_response
+from freshcall.server.tools import problem_of_call, result_json, successful
 
 T = TypeVar("T")
 

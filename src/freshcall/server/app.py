@@ -27,9 +27,10 @@ from freshcall.server.lease import Lease
 from freshcall.server.mcp_endpoint import McpEndpoint, caller_of
 from freshcall.server.problems import Problem
 from freshcall.server.requests import Inquiry
+from freshcall.server.responses import json_response
 from freshcall.server.routes import rest_endpoints
 from freshcall.server.settings import parse_settings
-from freshcall.server.tools import Tools, json_response
+from freshcall.server.tools import Tools
 from freshcall.server.upstreams import Routes, share_fairly
 
 _EXPOSED = ["age", "cache-status", "mcp-session-id", "retry-after", "www-authenticate"]

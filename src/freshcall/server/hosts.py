@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from starlette.types import Scope
 
+from freshcall.core.errors import ConfigError
 from freshcall.server.problems import Problem
 from freshcall.server.requests import Headers
 from freshcall.server.settings import Settings
@@ -48,6 +49,11 @@ def is_loopback(host: str) -> bool:
         return host == "localhost" or ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+def check_loopback(host: str) -> None:
+    if not is_loopback(host):
+        raise ConfigError(f"--no-auth serves only this machine, so it cannot listen on {host!r}")
 
 
 def check_local(scope: Scope, headers: Headers) -> None:

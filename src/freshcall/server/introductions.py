@@ -1,4 +1,4 @@
-"""How an upstream learns who is calling: `[upstreams.NAME.identity]`. The client's own token never goes along."""
+"""How an upstream learns who is calling: `[upstreams.NAME.identity]`. Never by the client's token."""
 
 import time
 from collections.abc import Mapping

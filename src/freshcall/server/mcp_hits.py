@@ -4,10 +4,10 @@ from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from mcp.server.streamable_http import check_accept_headers
 from mcp.shared import inbound
 from starlette.requests import Request
 
+from freshcall.engine.call import Call
 from freshcall.engine.tool import Tool
 from freshcall.gateway.facade import Gateway
 from freshcall.mcp import hits
@@ -20,23 +20,13 @@ class McpHits:
         self._gateway, self._lease = gateway, lease
         self._mirrors: WeakKeyDictionary[Tool[Any], bool] = WeakKeyDictionary()
 
-    async def answer(
-        self, inquiry: Inquiry, version: str, *, modern: bool, variant: str = ""
-    ) -> bytes | None:
-        headers = inquiry.headers
-        request = hits.read_call(inquiry.body)
-        if request is None or not _is_acceptable(headers.get(b"accept"), headers.get(b"content-type")):
-            return None
-        params = request.params
-        if modern and not self._headers_agree(inquiry, params.name, params.arguments):
-            return None
-        if (call := hits.begin(self._gateway, request, inquiry.caller, version, variant)) is None:
-            return None
+    async def answer(self, request: hits.ToolCall, call: Call[Any], version: str) -> bytes | None:
         if self._lease.has_lapsed_for(call):
             await self._lease.renew()
         return hits.reply(self._gateway, request, call, version)
 
-    def _headers_agree(self, inquiry: Inquiry, name: str, arguments: dict[str, Any]) -> bool:
+    def headers_agree(self, inquiry: Inquiry, name: str, arguments: dict[str, Any]) -> bool:
+        """Whether the headers of a 2026 call say what its body says."""
         headers, tool = inquiry.headers, self._gateway.toolbox.tools.get(name)
         if tool is None or headers.get(b"mcp-method") != b"tools/call":
             return False
@@ -53,11 +43,3 @@ class McpHits:
 @lru_cache(maxsize=1024)
 def _as_header(name: str) -> bytes:
     return inbound.encode_header_value(name).encode()
-
-
-@lru_cache(maxsize=32)
-def _is_acceptable(accept: bytes | None, content_type: bytes | None) -> bool:
-    request = Request({"type": "http", "headers": [(b"accept", accept or b"")]})
-    return (
-        all(check_accept_headers(request)) and (content_type or b"").partition(b";")[0] == b"application/json"
-    )

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 import uvicorn
-from sse_starlette.sse import AppStatus
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
@@ -75,7 +74,7 @@ def _open_worker(open_app: Callable[[], App]) -> ASGIApp:
 
 
 class _Worker:
-    """Tells the application of a signal at once: uvicorn would tell it only after every response has ended."""
+    """Tells the application of a signal at once. uvicorn would first wait for every response to end."""
 
     def __init__(self, app: App, reports: bool = False) -> None:
         self._app, self._reports = app, reports
@@ -86,8 +85,6 @@ class _Worker:
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
-        # Left on, this would cut off the answers to running writes along with the idle streams.
-        AppStatus.enable_automatic_graceful_drain = False
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(
                 number, partial(self._on_signal, asyncio.get_running_loop(), signal.getsignal(number))

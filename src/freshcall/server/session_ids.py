@@ -1,4 +1,4 @@
-"""The ID of a 2025 MCP session. It carries the handshake, signed, so that any replica can take the session on."""
+"""A 2025 MCP session's ID. It carries the handshake, signed, so that any replica can take the session on."""
 
 import hmac
 from base64 import urlsafe_b64decode, urlsafe_b64encode

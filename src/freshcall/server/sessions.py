@@ -1,61 +1,30 @@
-"""2025 MCP sessions in this process, each on a transport of the SDK.
+"""The 2025 MCP sessions that are open in this process.
 
 A session's ID says all that is needed to open it again. So an idle one can be dropped at any time, and a
 client can move between workers and replicas without noticing.
 """
 
-import asyncio
-import secrets
 import time
 from collections import OrderedDict
 from contextlib import suppress
-from typing import Any
 
 import mcp_types as types
-from mcp.server.connection import Connection
-from mcp.server.runner import serve_connection
-from mcp.server.streamable_http import StreamableHTTPServerTransport
-from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION
-from starlette.types import Receive, Scope, Send
 
 from freshcall.core.caller import Caller
 from freshcall.core.errors import StoreDown
 from freshcall.engine.link import Change
 from freshcall.engine.ports import Batch, Row
-from freshcall.mcp.client import Client, relayed_capabilities
+from freshcall.mcp.client import relayed_capabilities
 from freshcall.mcp.front import Front
 from freshcall.mcp.tasks import Tasks
+from freshcall.server.session import Session
 from freshcall.server.session_ids import Handshake, handshake_in, session_id
 
 MOST_SESSIONS = 2000
 """Beyond this, the least recently used go, as far as they are idle."""
 IDLE_LIMIT = 1800.0
 _ENDED_FOR = 86400.0
-_UNKNOWN_CLIENT = {"name": "unknown", "version": ""}
-
-
-class Session:
-    def __init__(self, given_id: str, caller: Caller, version: str) -> None:
-        self.id, self.version = given_id, version
-        self.owner = caller.tenant, caller.user
-        self.transport = StreamableHTTPServerTransport(given_id)
-        self.connection: Connection | None = None
-        self.opened = asyncio.Event()
-        self.requests = 0
-        self.last_used = time.monotonic()
-
-    @property
-    def client(self) -> Client | None:
-        return self.connection.state.get(Client.__name__) if self.connection else None
-
-    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.requests += 1
-        try:
-            await self.opened.wait()
-            await self.transport.handle_request(scope, receive, send)
-        finally:
-            self.requests -= 1
 
 
 class Sessions:
@@ -69,7 +38,7 @@ class Sessions:
         version = offered if offered in HANDSHAKE_PROTOCOL_VERSIONS else LATEST_HANDSHAKE_VERSION
         hasher = self._gateway.engine.link.hasher
         new_id = session_id(hasher, caller, version, relayed_capabilities(offer.capabilities))
-        return self._start(Session(new_id, caller, version), None)
+        return self._start(new_id, caller, None)
 
     def open_here(self, given_id: str, caller: Caller) -> Session | None:
         session = self._open.get(given_id)
@@ -85,7 +54,7 @@ class Sessions:
         if handshake is None or await self._has_ended(given_id):
             return None
         session = self.open_here(given_id, caller)
-        return session or self._start(Session(given_id, caller, handshake.version), handshake)
+        return session or self._start(given_id, caller, handshake)
 
     async def end(self, session: Session) -> None:
         self.drop(session)
@@ -97,7 +66,11 @@ class Sessions:
     def drop(self, session: Session) -> None:
         if self._open.get(session.id) is session:
             del self._open[session.id]
-            self._tasks.start(_terminate(session))
+            self._tasks.start(session.close())
+
+    def end_streams(self) -> None:
+        for session in self._open.values():
+            session.end_stream()
 
     async def close(self) -> None:
         await self._tasks.cancel()
@@ -113,10 +86,9 @@ class Sessions:
     def _ended(self, given_id: str) -> str:
         return self._gateway.engine.records.name("mcp-session-ended", given_id)
 
-    def _start(self, session: Session, adopted: Handshake | None) -> Session:
+    def _start(self, given_id: str, caller: Caller, earlier: Handshake | None) -> Session:
         self._make_room()
-        self._open[session.id] = session
-        self._tasks.start(self._serve(session, adopted))
+        session = self._open[given_id] = Session(self._front.server, given_id, caller, earlier)
         return session
 
     def _make_room(self) -> None:
@@ -125,35 +97,7 @@ class Sessions:
             oldest = next(iter(self._open.values()))
             if len(self._open) < MOST_SESSIONS and oldest.last_used > long_ago:
                 return
-            if oldest.requests:
+            if oldest.in_use:
                 self._open.move_to_end(oldest.id)
             else:
                 self.drop(oldest)
-
-    async def _serve(self, session: Session, adopted: Handshake | None) -> None:
-        try:
-            async with session.transport.connect() as streams:
-                dispatcher: JSONRPCDispatcher[Any] = JSONRPCDispatcher(
-                    *streams, inline_methods=frozenset({"initialize"})
-                )
-                # Two replicas may ask one client at once, and must not take each other's answers.
-                dispatcher._next_id = secrets.randbelow(2**30)
-                if adopted is None:
-                    connection = Connection.for_loop(dispatcher)
-                else:
-                    connection = Connection.from_envelope(
-                        adopted.version, _UNKNOWN_CLIENT, adopted.capabilities, outbound=dispatcher
-                    )
-                connection.session_id, session.connection = session.id, connection
-                session.opened.set()
-                await serve_connection(
-                    self._front.server, dispatcher, connection=connection, lifespan_state=None
-                )
-        finally:
-            if self._open.get(session.id) is session:
-                del self._open[session.id]
-
-
-async def _terminate(session: Session) -> None:
-    await session.opened.wait()
-    await session.transport.terminate()

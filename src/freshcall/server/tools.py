@@ -22,6 +22,7 @@ from freshcall.mcp.dialect import MCP
 from freshcall.server.lease import Lease
 from freshcall.server.problems import STATUS_OF_OUTCOME, Problem, problem_of_refusal
 from freshcall.server.requests import Headers, Inquiry, decoded, header_text
+from freshcall.server.responses import JsonResponse, json_response
 
 _TIMES = struct.Struct("dd")
 """What a rendering starts with: when the result was observed, and when it expires."""
@@ -32,25 +33,6 @@ _FORWARDED = {
     Status.EXECUTED: b"fwd=method",
     Status.REPLAYED: b"fwd=method; detail=replayed",
 }
-
-
-class Json(Response):
-    """Lighter to build than Starlette's own, which shows on a hit."""
-
-    status_code, background = 200, None
-
-    def __init__(self, body: bytes, *headers: tuple[bytes, bytes]) -> None:
-        self.body = body
-        self.raw_headers = [
-            (b"content-type", b"application/json"),
-            (b"content-length", b"%d" % len(body)),
-            (b"cache-control", b"no-store"),  # a cache further on would hear of no write
-            *headers,
-        ]
-
-
-def json_response(value: Any) -> Response:
-    return Json(msgspec.json.encode(value))
 
 
 class Tools:
@@ -93,7 +75,7 @@ class Tools:
 async def _leave_to_an_admin(attempt: Attempt) -> None:
     """Answers at once: a person takes longer than an HTTP client, or a load balancer, will wait."""
     raise ApprovalPending(
-        f"{attempt.tool} has not run: it is waiting for a person's approval. After that, send the same call again.",
+        f"{attempt.tool} has not run: it is waiting for a person's approval. Then send the same call again.",
         operation_id=attempt.operation_id,
     )
 
@@ -139,7 +121,7 @@ def _response(rendered: bytes, status: Status, call: Call[Any]) -> Response:
     headers = [(b"cache-status", b"freshcall; " + verdict)]
     if status is Status.HIT or status is Status.STALE:
         headers.append((b"age", b"%d" % max(call.wall - observed_at, 0)))
-    return Json(rendered[_TIMES.size :], *headers)
+    return JsonResponse(rendered[_TIMES.size :], *headers)
 
 
 def _failure(
