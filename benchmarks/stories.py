@@ -1,4 +1,8 @@
-"""The promises' stories, told to freshcall and to its peers, each used as its documentation shows."""
+"""The promises' stories, told to freshcall and to its peers.
+
+Each peer is used as its documentation first shows, and then again with the options that it documents for
+a key of one's own, for results not to keep, for locking and for copying.
+"""
 
 import asyncio
 import socket
@@ -16,8 +20,18 @@ from benchmarks.timing import print_table
 from freshcall import Caller, Gateway, acting_as, current_caller
 
 
+def own_key(order_id):
+    return f"{current_caller().user}:{order_id}"
+
+
+def is_result(value, *details, **more):
+    return not str(value).startswith("Error:")
+
+
 class Peer:
     """`read` caches a function of an order ID. `write` runs a change, and then deletes that order's entry."""
+
+    careful = False
 
     def write(self, function, read):
         def write(order_id, operation_id=None):
@@ -46,7 +60,12 @@ class Cachetools(Peer):
             raise NotImplementedError
 
     def read(self, function):
-        return cachetools.cached(cachetools.TTLCache(100, 60), condition=threading.Condition())(function)
+        options = (
+            {"key": own_key, "condition": threading.Condition()}
+            if self.careful
+            else {"lock": threading.Lock()}
+        )
+        return cachetools.cached(cachetools.TTLCache(100, 60), **options)(function)
 
     def forget(self, read, order_id):
         read.cache.pop(read.cache_key(order_id), None)
@@ -55,7 +74,10 @@ class Cachetools(Peer):
 class Diskcache(Cachetools):
     def read(self, function):
         self.cache = diskcache.Cache()
-        return self.cache.memoize(expire=60)(function)
+        if not self.careful:
+            return self.cache.memoize(expire=60)(function)
+        locked = diskcache.barrier(self.cache, diskcache.Lock)(self.cache.memoize(expire=60)(function))
+        return self.cache.memoize(expire=60)(locked)
 
     def forget(self, read, order_id):
         self.cache.delete(read.__cache_key__(order_id))
@@ -67,7 +89,8 @@ class Dogpile(Peer):
         self.region = make_region().configure(backend, 60, arguments={"url": redis} if redis else {})
 
     def read(self, function):
-        return self.region.cache_on_arguments()(function)
+        options = {"function_key_generator": lambda *_: own_key, "should_cache_fn": is_result}
+        return self.region.cache_on_arguments(**options if self.careful else {})(function)
 
     def forget(self, read, order_id):
         read.invalidate(order_id)
@@ -77,17 +100,25 @@ class Cashews(Peer):
     def __init__(self, redis=None):
         self.loop, self.cache = asyncio.new_event_loop(), cashews.Cache()
         threading.Thread(target=self.loop.run_forever, daemon=True).start()
-        self.cache.setup(redis or "mem://")
+        self.cache.setup(redis or "mem://", **{"pickle_type": "default"} if self.careful else {})
 
     def read(self, function):
-        @self.cache(ttl=60, key="order:{order_id}")
+        options = {"key": "{@:get(user)}:{order_id}", "condition": is_result, "lock": True}
+
         async def read(order_id):
             return await asyncio.to_thread(function, order_id)
 
-        return lambda order_id: self._run(read(order_id))
+        with cashews.key_context(user=""):  # or it refuses the template
+            read = self.cache(ttl=60, **options if self.careful else {"key": "order:{order_id}"})(read)
+
+        async def as_user(order_id):
+            with cashews.key_context(user=current_caller().user):
+                return await read(order_id)
+
+        return lambda order_id: self._run(as_user(order_id))
 
     def forget(self, read, order_id):
-        self._run(self.cache.delete(f"order:{order_id}"))
+        self._run(self.cache.delete(own_key(order_id) if self.careful else f"order:{order_id}"))
 
     def _run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result()
@@ -177,7 +208,9 @@ def store_down(kind):
 def verdict(story, kind):
     try:
         with acting_as(Caller("acme", "ann")):
-            return "right" if story(kind) else "**wrong**"
+            if story(kind):
+                return "right"
+            return "with an option" if story(type("Careful", (kind,), {"careful": True})) else "**wrong**"
     except NotImplementedError:
         return "no Redis store"
 
@@ -185,10 +218,8 @@ def verdict(story, kind):
 def main():
     kinds = [Freshcall, Dogpile, Diskcache, Cachetools, Cashews]
     stories = [other_user, read_after_write, racing_fill, mutated_result, cached_error, repeated_write]
-    rows = [
-        [story.__doc__, *(verdict(story, kind) for kind in kinds)]
-        for story in [*stories, stampede, store_down]
-    ]
+    stories += [stampede, store_down]
+    rows = [[story.__doc__, *(verdict(story, kind) for kind in kinds)] for story in stories]
     print_table(["", *(kind.__name__.lower() for kind in kinds)], rows)
 
 
