@@ -175,7 +175,8 @@ def test_a_file_that_cannot_be_written_fails_no_call(gateway, file, caplog):
     assert json.loads(file.read_text().splitlines()[1])["status"] == "hit"
 
 
-def test_a_users_tests_do_not_write_to_the_recording(gateway, file):
+def test_a_users_tests_do_not_write_to_the_recording(gateway, file, monkeypatch):
+    monkeypatch.setattr(Gateway, "everyone", {gateway})  # not those that other tests left behind
     get_order = Origin().read_on(gateway)
     with isolated():
         get_order("test")
