@@ -51,6 +51,7 @@ class Load(Shop):
         self._stamped, self._returned = Counter(), Counter()
         """The latest version of each order whose write has returned: with its stamps taken, and at all."""
         self._ticket, self._tickets_in_fault = 0, set()
+        self._latest_tickets = dict.fromkeys(self.gateways, 0)
         self._done = threading.Event()
 
     def __enter__(self):
@@ -60,6 +61,7 @@ class Load(Shop):
             self.callback(thread.join)
         self.callback(self._done.set)
         self.wait_until_healthy()
+        self._left_epochs = self._epochs()
         return self
 
     def wait_until_healthy(self):
@@ -69,6 +71,12 @@ class Load(Shop):
         ]
         until(lambda: self.errors or all(self.statuses[each] > before[each] + 3 for each in wanted))
 
+    def wait_for_a_new_epoch(self):
+        """Health alone does not show that a failover is over: the old primary may be the one answering."""
+        until(lambda: not self._epochs() & self._left_epochs)
+        self.wait_until_healthy()
+        self._left_epochs |= self._epochs()
+
     def wait_for_bypasses(self):
         before = self.statuses.copy()
         until(
@@ -77,9 +85,9 @@ class Load(Shop):
 
     @contextmanager
     def fault(self):
-        first = self._ticket
+        first = min(self._latest_tickets.values())  # a gateway may be far behind with its repeat
         yield
-        self._tickets_in_fault.update(range(first - 3, self._ticket + 2))
+        self._tickets_in_fault.update(range(first, self._ticket + 1))
         returned = self._returned.copy()
         self.wait_until_healthy()
         with self._lock:  # the stamps that were owed must have arrived by now
@@ -90,6 +98,9 @@ class Load(Shop):
         """The operations that did: those under way during a fault, and the rest."""
         twice = {ticket for ticket, runs in self.runs.items() if runs > 1 and ticket is not None}
         return twice & self._tickets_in_fault, twice - self._tickets_in_fault
+
+    def _epochs(self):
+        return {gateway.engine.link.view.epoch for gateway in self.gateways}
 
     def _repeat(self, work, gateway):
         chance = random.Random(f"{work.__name__}{self.gateways.index(gateway)}")
@@ -117,7 +128,7 @@ class Load(Shop):
         time.sleep(0.05)
 
     def _operate(self, gateway, _):
-        ticket = self._ticket
+        ticket = self._latest_tickets[gateway] = self._ticket
         with suppress(Refused):
             result = gateway.change.using(operation_id=f"op-{ticket}").call(ticket % ORDERS, ticket)
             self.statuses["operation"] += result.status == "executed"

@@ -40,7 +40,7 @@ def test_flush():
         for _ in range(3):
             server.client.flushall()
             server.client.script_flush()
-            load.wait_until_healthy()
+            load.wait_for_a_new_epoch()
 
 
 @pytest.mark.parametrize("policy", ["noeviction", "volatile-lru", "allkeys-random"])
@@ -58,7 +58,7 @@ def test_sentinel_failover_after_a_pause():
         old = sentinels.primary()
         old.pause()
         until(lambda: sentinels.primary() is not old)
-        load.wait_until_healthy()
+        load.wait_for_a_new_epoch()
         old.resume()
 
 
@@ -68,8 +68,7 @@ def test_sentinel_failover_on_request():
         old, sentinel = sentinels.primary(), sentinels.sentinels[0].client
         until(lambda: sentinel.execute_command("SENTINEL", "FAILOVER", "main"))
         until(lambda: sentinels.primary() is not old)
-        until(lambda: b"state" in sentinels.primary().client.hkeys(HEAD))
-        load.wait_until_healthy()
+        load.wait_for_a_new_epoch()
 
 
 def test_cluster_failovers():
@@ -79,11 +78,11 @@ def test_cluster_failovers():
         with under_load(cluster, may_lose_records=True) as load:
             new.client.execute_command("CLUSTER", "FAILOVER")
             until(lambda: cluster.primary(HEAD, witness) is new and old.is_in_sync())
-            load.wait_until_healthy()
+            load.wait_for_a_new_epoch()
             assert not any(load.run_twice())  # an orderly failover loses nothing
             new.pause()
             until(lambda: cluster.primary(HEAD, witness) is old)
-            load.wait_until_healthy()
+            load.wait_for_a_new_epoch()
             new.resume()
 
 
