@@ -15,7 +15,7 @@ secret = "a secret for tests"
 [upstreams.registers]
 {place}
 [upstreams.registers.identity]
-assertion = {{ key = "{key}", audience = "registers" }}
+assertion = {{ secret = "{key}", audience = "registers" }}
 {identity}
 [upstreams.registers.tools]
 get = {{ kind = "read", ttl = "1h", depends_on = ["register:{{key}}"] }}

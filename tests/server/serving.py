@@ -22,16 +22,16 @@ from mcp.client.streamable_http import streamable_http_client
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
-JWT = {"issuer": "https://id.example", "audience": "https://tools.example/mcp", "key": "k" * 64}
+JWT = {"issuer": "https://id.example", "audience": "https://tools.example/mcp", "secret": "k" * 64}
 MODERN, HANDSHAKE = "2026-07-28", "2025-11-25"
 MODES = {MODERN: MODERN, HANDSHAKE: "legacy"}
 
 
-def token(user="ann", tenant="acme", scope="", key=JWT["key"], algorithm="HS256", kid=None, **claims):
+def token(user="ann", tenant="acme", scope="", key=JWT["secret"], algorithm="HS256", kid=None, **claims):
     usual = {"iss": JWT["issuer"], "aud": JWT["audience"], "exp": int(time.time()) + 3600}
     claims = {**usual, "sub": user, "tenant": tenant, "scope": scope, **claims}
     present = {name: value for name, value in claims.items() if value is not None}
-    return jwt.encode(present, key, algorithm, {"kid": kid} if kid else None)
+    return jwt.encode(present, key and jwt.Key.load(key, algorithm), algorithm, {"kid": kid} if kid else None)
 
 
 def bearer(*identity, **claims):

@@ -10,11 +10,12 @@ from jwt.algorithms import ECAlgorithm
 from starlette.responses import JSONResponse
 
 from freshcall.core.errors import ConfigError
-from freshcall.server import App, authentication, signing_keys
+from freshcall.server import App, authentication, key_set
 from tests.server.serving import JWT, api_key, bearer, eventually, mcp_request, on_thread, token
 from tests.server.shop import served, shop
 
 NAMES = {name: JWT[name] for name in ("issuer", "audience")}
+WEAK = rsa.generate_private_key(65537, 1024)
 
 
 def whoami(http, headers):
@@ -129,7 +130,7 @@ def test_a_key_set_follows_rotation_and_outlasts_an_outage(monkeypatch):
     def signed_by(name, kid=None):
         return whoami(http, bearer(key=keys[name], algorithm="ES256", kid=kid or name))
 
-    monkeypatch.setattr(signing_keys, "RETRY_AFTER", 0)
+    monkeypatch.setattr(key_set, "RETRY_AFTER", 0)
     monkeypatch.setattr(authentication, "REMEMBERED_FOR", 0)
     with on_thread(issuer) as idp, served({"jwt": NAMES | {"jwks_url": idp.url}}) as http:
         assert signed_by("old") == 503
@@ -138,13 +139,18 @@ def test_a_key_set_follows_rotation_and_outlasts_an_outage(monkeypatch):
         published[:] = ["new"]
         assert (signed_by("new")["user"], signed_by("old"), signed_by("old", kid="new")) == ("ann", 401, 401)
         published.clear()
-        monkeypatch.setattr(signing_keys, "REFRESH_AFTER", 0)
+        monkeypatch.setattr(key_set, "REFRESH_AFTER", 0)
         count = len(fetches)
         assert signed_by("new")["user"] == "ann"
         eventually(lambda: len(fetches) > count)
-        monkeypatch.setattr(signing_keys, "RETRY_AFTER", 600)
+        monkeypatch.setattr(key_set, "RETRY_AFTER", 600)
         assert [signed_by("new", kid=f"made-up-{number}") for number in range(5)] == [401] * 5
         assert (signed_by("new")["user"], len(fetches)) == ("ann", count + 1)
+        # A key that was withdrawn while nobody called does not get one last use.
+        published.append("old")
+        monkeypatch.setattr(key_set, "RETRY_AFTER", 0)
+        monkeypatch.setattr(key_set, "WAIT_AFTER", 0)
+        assert signed_by("new") == 401
 
 
 def test_only_a_trusted_backend_names_the_user_and_grants_no_more_than_it_has():
@@ -173,13 +179,17 @@ def test_only_a_trusted_backend_names_the_user_and_grants_no_more_than_it_has():
     ("server", "message"),
     [
         ({}, "--no-auth"),
-        ({"jwt": {"key": "k" * 64, "issuer": "i"}}, "audience: is missing"),
+        ({"jwt": {"secret": "k" * 64, "issuer": "i"}}, "audience: is missing"),
         ({"jwt": NAMES}, "exactly one of"),
-        ({"jwt": NAMES | {"key": "short"}}, "needs 32 characters"),
+        ({"jwt": NAMES | {"secret": "short"}}, "needs 32 characters"),
         ({"jwt": NAMES | {"key_file": "absent.pem"}}, "key_file: cannot be read"),
         ({"jwt": NAMES | {"key": "-----BEGIN PUBLIC KEY-----"}}, "not a public key"),
         ({"jwt": NAMES | {"jwks_url": "http://id.example/keys"}}, "https://"),
-        ({"jwt": JWT | {"algorithms": ["none"]}}, "none of them fits"),
+        ({"jwt": JWT | {"algorithms": ["none"]}}, "does not fit none"),
+        ({"jwt": NAMES | {"secret": "k" * 32, "algorithms": ["HS512"]}}, "too short"),
+        ({"jwt": NAMES | {"key": public_pem(WEAK).decode()}}, "too short"),
+        ({"jwt": NAMES | {"key": "".join(public_pem(WEAK).decode().splitlines()[1:-1])}}, "not a public key"),
+        ({"jwt": NAMES | {"secret": public_pem(WEAK).decode()}}, "does not fit"),
         ({"jwt": JWT | {"claims": {"tennant": "t"}}}, "did you mean 'tenant'"),
         ({"jwt": JWT, "headers": {"user": "X-User"}}, "only from a verified credential"),
         ({"jwt": JWT, "headers": {"context": {"t": "Authorization"}}}, "is a credential"),

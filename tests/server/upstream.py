@@ -26,7 +26,7 @@ def headers_of(context):
 def claims_of(context):
     meta = context.params.get("_meta") or {}
     if assertion := headers_of(context).get("freshcall-caller") or meta.get("freshcall/caller"):
-        return jwt.decode(assertion, ASSERTION_KEY, ["HS256"], audience="registers")
+        return jwt.decode(assertion, jwt.Key.load(ASSERTION_KEY, "HS256"), audience="registers")
     return {}
 
 

@@ -8,7 +8,6 @@ from typing import Any
 from urllib.parse import quote
 
 import jwt
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from msgspec import Struct
 
 from freshcall.core.caller import Caller
@@ -18,8 +17,8 @@ from freshcall.core.policy_fields import Converter, as_count, as_table, converte
 from freshcall.mcp.route import Introduction
 from freshcall.mcp.upstream import Upstream
 from freshcall.mcp.wire import OWN_PREFIX
-from freshcall.server.settings import as_header, as_name, each
-from freshcall.server.signing_keys import key_of, long_secret, read_key
+from freshcall.server.settings import KEY_SOURCES, KeySource, as_header, as_name, each, exactly_one
+from freshcall.server.signing_keys import signing_key
 
 ASSERTION_META = OWN_PREFIX + "caller"
 ASSERTION_LIFETIME = 300
@@ -29,8 +28,7 @@ _FIELDS = ("tenant", "user", "permissions", "permission_version", "data_version"
 
 
 class Signer(Struct, frozen=True):
-    key: Any
-    algorithm: str
+    key: jwt.Key
     issuer: str
     audience: str
     header: str
@@ -45,13 +43,12 @@ class Identity(Struct, frozen=True, kw_only=True):
 
 def parse_identity(upstream: Upstream, gateway_name: str, folder: Path) -> Identity:
     def signer(table: Any) -> Signer:
-        texts = dict.fromkeys(["key", "key_file", "algorithm", "issuer", "audience"], as_name)
-        fields = converted(table, texts | {"header": as_header})
-        if ("key" in fields) == ("key_file" in fields):
-            raise ConfigError("needs exactly one of key and key_file")
-        text = read_key(fields.get("key"), fields.get("key_file"), folder)
+        texts = dict.fromkeys(["algorithm", "issuer", "audience"], as_name)
+        fields = converted(table, texts | KEY_SOURCES | {"header": as_header})
+        exactly_one(fields, *KEY_SOURCES)
+        source = KeySource(**{name: fields[name] for name in KEY_SOURCES if name in fields})
         return Signer(
-            *_signing_key(text, fields.get("algorithm")),
+            signing_key(source, fields.get("algorithm", "").split(), folder),
             fields.get("issuer", gateway_name),
             fields.get("audience", upstream.config.url or upstream.name),
             fields.get("header", "Freshcall-Caller"),
@@ -80,16 +77,6 @@ def _field(value: Any) -> str:
     return str(value if as_name(value).startswith("context.") else one_of(*_FIELDS)(value))
 
 
-def _signing_key(text: str, algorithm: str | None) -> tuple[Any, str]:
-    try:
-        material = load_pem_private_key(text.encode(), None) if "-----BEGIN" in text else None
-    except (ValueError, TypeError):
-        raise ConfigError("key: is not a private key in PEM without a password") from None
-    if (key := key_of(material or long_secret(text), [algorithm] if algorithm else [])) is None:
-        raise ConfigError("algorithm: does not fit the key; leave it out to take one that does")
-    return key.material, key.algorithms[0]
-
-
 class Introducer:
     def __init__(self, identity: Identity, over_http: bool) -> None:
         self._identity, self._over_http = identity, over_http
@@ -114,7 +101,7 @@ class Introducer:
         now = int(time.time())
         claims = {"sub": known.pop("user"), **known, "context": dict(caller.context)}
         claims |= {"iss": signer.issuer, "aud": signer.audience, "exp": now + ASSERTION_LIFETIME}
-        token = jwt.encode({name: it for name, it in claims.items() if it}, signer.key, signer.algorithm)
+        token = jwt.encode({name: it for name, it in claims.items() if it}, signer.key)
         if not self._over_http:
             return Introduction(meta={ASSERTION_META: token})
         scheme = "Bearer " if signer.header.lower() == "authorization" else ""

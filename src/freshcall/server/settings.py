@@ -48,12 +48,16 @@ class Claims(Struct, frozen=True, kw_only=True):
     context: Mapping[str, str] = {}
 
 
-class Jwt(Struct, frozen=True, kw_only=True):
+class KeySource(Struct, frozen=True, kw_only=True):
+    key: str = ""
+    key_file: str | None = None
+    secret: str | None = None
+
+
+class Jwt(KeySource, frozen=True, kw_only=True):
     issuer: str
     audience: str
     jwks_url: str | None = None
-    key: str | None = None
-    key_file: str | None = None
     algorithms: list[str] = []
     leeway: float = 0.0
     tenant: str | None = None
@@ -89,6 +93,15 @@ def matching(what: str, pattern: str) -> Converter:
 
 as_name = matching("text that is not empty", r"(?s).*\S.*")
 as_header = matching("the name of a header", r"[A-Za-z0-9_-]+")
+
+
+def _as_key(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ConfigError("expected text in quotes")  # without the value, which may be a secret
+    return value
+
+
+KEY_SOURCES: dict[str, Converter] = {"key": _as_key, "key_file": as_name, "secret": _as_key}
 
 
 def parse_settings(table: Any) -> Settings:
@@ -146,17 +159,21 @@ def _hash(value: Any) -> str:
 
 def _jwt(table: Any) -> Jwt:
     converters: dict[str, Converter] = {
-        **dict.fromkeys(["issuer", "audience", "key_file", "tenant"], as_name),
-        "key": as_text,
+        **dict.fromkeys(["issuer", "audience", "tenant"], as_name),
+        **KEY_SOURCES,
         "jwks_url": _jwks_url,
         "algorithms": as_texts,
         "leeway": seconds,
         "claims": _claims,
     }
     fields = converted(table, converters, ["issuer", "audience"])
-    if len(fields.keys() & {"jwks_url", "key", "key_file"}) != 1:
-        raise ConfigError("needs exactly one of jwks_url, key and key_file")
+    exactly_one(fields, "jwks_url", *KEY_SOURCES)
     return Jwt(**fields)
+
+
+def exactly_one(fields: Mapping[str, Any], *names: str) -> None:
+    if len(fields.keys() & names) != 1:
+        raise ConfigError(f"needs exactly one of {', '.join(names)}")
 
 
 def _jwks_url(value: Any) -> str:

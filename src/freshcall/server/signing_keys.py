@@ -1,115 +1,58 @@
-"""The keys that an issuer signs its tokens with: one from the config, or a JWKS that follows rotation."""
+"""The keys that sign and verify tokens. A key's own type decides its algorithms, and never a token."""
 
-import asyncio
-import math
-import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import httpx2
 import jwt
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import load_pem_private_key, load_pem_public_key
 from jwt.algorithms import get_default_algorithms
 
 from freshcall.core.errors import ConfigError
-from freshcall.core.log import warn
-from freshcall.server.problems import Problem
-from freshcall.server.settings import Jwt
+from freshcall.server.settings import KeySource
 
-REFRESH_AFTER = 300.0
-RETRY_AFTER = 5.0
-"""The least time between two fetches, so that made-up key IDs cannot flood the issuer."""
-TRUSTED_FOR = 86400.0
-"""How long keys outlast an outage of the issuer."""
-
-_ALGORITHMS = {name: each for name, each in get_default_algorithms().items() if name != "none"}
 _SHORTEST_SECRET = 32
-_FETCH_TIMEOUT = 4.0
 
 
-class Key(NamedTuple):
-    material: Any
-    algorithms: list[str]
-    """Decided by the key's own type and never by a token, so a public key cannot pass for a secret."""
-    id: str | None = None
+def keys_of(material: Any, algorithms: Iterable[str]) -> list[jwt.Key]:
+    """One for each of the algorithms, or of all, that the material fits and is long enough for."""
+    keys = []
+    for name in algorithms or get_default_algorithms():
+        with suppress(jwt.PyJWTError):
+            keys.append(jwt.Key.load(material, name))
+    return [key for key in keys if not key.Algorithm.check_key_length(key.prepared)]
 
 
-def key_of(material: Any, wanted: list[str], key_id: str | None = None) -> Key | None:
-    is_secret = isinstance(material, str)
-    fitting = []
-    for name in wanted or _ALGORITHMS:
-        with suppress(jwt.PyJWTError, TypeError, ValueError, KeyError):
-            if name.startswith("HS") == is_secret and _ALGORITHMS[name].prepare_key(material):
-                fitting.append(name)
-    return Key(material, fitting, key_id) if fitting else None
+def verifying_keys(source: KeySource, algorithms: list[str], folder: Path) -> list[jwt.Key]:
+    what = "a public key in PEM, as `openssl pkey -pubout` gives"
+    return _configured(source, algorithms, folder, load_pem_public_key, what)
 
 
-def read_key(text: str | None, file: str | None, folder: Path) -> str:
-    try:
-        return (text or "" if file is None else (folder / file).read_text(encoding="utf-8-sig")).strip()
-    except (OSError, UnicodeError) as error:
-        raise ConfigError(f"key_file: cannot be read as text: {error}") from None
+def signing_key(source: KeySource, algorithms: list[str], folder: Path) -> jwt.Key:
+    what = "a private key in PEM without a password"
+    return _configured(source, algorithms, folder, lambda pem: load_pem_private_key(pem, None), what)[0]
 
 
-def long_secret(text: str) -> str:
-    if len(text) < _SHORTEST_SECRET:
-        raise ConfigError(f"key: a secret needs {_SHORTEST_SECRET} characters; use `openssl rand -hex 32`")
-    return text
-
-
-class FixedKey:
-    def __init__(self, settings: Jwt, folder: Path) -> None:
-        from cryptography.hazmat.primitives.serialization import load_pem_public_key
-
-        text = read_key(settings.key, settings.key_file, folder)
+def _configured(
+    source: KeySource, algorithms: list[str], folder: Path, load: Callable[[bytes], Any], what: str
+) -> list[jwt.Key]:
+    """A secret has a setting of its own: a public key that was taken for one would let anyone sign."""
+    if source.secret is None:
         try:
-            material = load_pem_public_key(text.encode()) if "-----BEGIN" in text else None
-        except ValueError:
-            raise ConfigError("key: is not a public key in PEM; `openssl pkey -pubout` gives one") from None
-        if (key := key_of(material or long_secret(text), settings.algorithms)) is None:
-            raise ConfigError("algorithms: none of them fits the key; leave them out to allow those that do")
-        self._key = key
-
-    async def matching(self, key_id: str | None) -> list[Key]:
-        return [self._key]
-
-
-class KeySet:
-    def __init__(self, url: str, algorithms: list[str]) -> None:
-        self._url, self._algorithms = url, algorithms
-        self._keys: list[Key] = []
-        self._fetched_at = self._tried_at = -math.inf
-        self._fetching: asyncio.Task[None] | None = None
-
-    async def matching(self, key_id: str | None) -> list[Key]:
-        now, known = time.monotonic(), self._known(key_id)
-        if (not known or now > self._fetched_at + REFRESH_AFTER) and now > self._tried_at + RETRY_AFTER:
-            self._tried_at, self._fetching = now, asyncio.create_task(self._fetch())
-        if not known and self._fetching:
-            await asyncio.shield(self._fetching)
-        if not self._known(None):
-            detail = "The token cannot be checked, because the issuer's keys could not be fetched."
-            raise Problem(503, "issuer_unavailable", detail, {"Retry-After": f"{RETRY_AFTER:.0f}"})
-        return self._known(key_id)
-
-    def _known(self, key_id: str | None) -> list[Key]:
-        is_trusted = time.monotonic() < self._fetched_at + TRUSTED_FOR
-        return [key for key in self._keys if is_trusted and key_id in (None, key.id)]
-
-    async def _fetch(self) -> None:
-        try:
-            async with asyncio.timeout(_FETCH_TIMEOUT), httpx2.AsyncClient() as http:
-                listed = (await http.get(self._url)).raise_for_status().json()["keys"]
-            self._keys = [key for each in listed if (key := self._usable(each))]
-            self._fetched_at = time.monotonic()
-        except (httpx2.HTTPError, TimeoutError, ValueError, LookupError, TypeError, AttributeError) as error:
-            warn("The keys at jwks_url could not be fetched: %r", error)
-
-    def _usable(self, described: dict[str, Any]) -> Key | None:
-        if described.get("use", "sig") != "sig" or described.get("kty") == "oct":
-            return None
-        wanted = [described["alg"]] if "alg" in described else list(_ALGORITHMS)
-        if allowed := [name for name in wanted if name in (self._algorithms or wanted)]:
-            with suppress(jwt.PyJWTError):
-                return key_of(jwt.PyJWK(described).key, allowed, described.get("kid"))
-        return None
+            material = load(
+                (folder / source.key_file).read_bytes() if source.key_file else source.key.encode()
+            )
+        except OSError as error:
+            raise ConfigError(f"key_file: cannot be read: {error}") from None
+        except (ValueError, TypeError, UnsupportedAlgorithm):
+            raise ConfigError(f"the key is not {what}; a shared secret goes in `secret`") from None
+    elif len(material := source.secret.strip()) < _SHORTEST_SECRET:
+        raise ConfigError(f"secret: needs {_SHORTEST_SECRET} characters; use `openssl rand -hex 32`")
+    if keys := keys_of(material, algorithms):
+        return keys
+    raise ConfigError(
+        f"the key does not fit {' or '.join(algorithms) or 'any algorithm'}, or is too short "
+        "(RSA needs 2048 bits, and a secret as many as its hash)"
+    )

@@ -7,16 +7,18 @@ from typing import Any
 import jwt
 
 from freshcall.core.caller import Caller
+from freshcall.server.key_set import KeySet
 from freshcall.server.problems import unauthenticated
 from freshcall.server.settings import DETAILS, Jwt
-from freshcall.server.signing_keys import FixedKey, KeySet
+from freshcall.server.signing_keys import verifying_keys
 
 
 class Tokens:
     def __init__(self, settings: Jwt, folder: Path) -> None:
         self._settings = settings
         url = settings.jwks_url
-        self._keys = KeySet(url, settings.algorithms) if url else FixedKey(settings, folder)
+        self._published = KeySet(url, settings.algorithms) if url else None
+        self._fixed = [] if url else verifying_keys(settings, settings.algorithms, folder)
 
     async def verify(self, token: bytes) -> tuple[Caller, float]:
         """The caller, and the time at which the token expires."""
@@ -29,16 +31,15 @@ class Tokens:
     async def _claims(self, token: bytes) -> dict[str, Any]:
         header, settings = jwt.get_unverified_header(token), self._settings
         failure = jwt.InvalidTokenError("none of the issuer's keys fits its key ID and algorithm")
-        for key in await self._keys.matching(header.get("kid")):
-            if header.get("alg") not in key.algorithms:
+        for key in await self._published.matching(header.get("kid")) if self._published else self._fixed:
+            if header.get("alg") != key.algorithm_name:
                 continue
             try:
                 return jwt.decode(
                     token,
-                    key.material,
-                    key.algorithms,
+                    key,
                     # `iat` grants nothing, and an issuer's clock may run a little ahead.
-                    {"require": ["exp", "iss", "aud"], "verify_iat": False, "verify_sub": False},
+                    options={"require": ["exp", "iss", "aud"], "verify_iat": False, "verify_sub": False},
                     issuer=[settings.issuer],
                     audience=settings.audience,
                     leeway=settings.leeway,
