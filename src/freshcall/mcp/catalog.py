@@ -10,7 +10,7 @@ from functools import partial
 from mcp.server.subscriptions import InMemorySubscriptionBus
 from mcp.shared.subscriptions import ServerEvent, ToolsListChanged
 
-from freshcall.core.caller import Sharing
+from freshcall.core.caller import Caller, Sharing
 from freshcall.core.errors import ConfigError, FreshcallError
 from freshcall.core.log import warn
 from freshcall.core.policy import ReadPolicy
@@ -85,6 +85,12 @@ class Catalog:
     def offering(self, capability: str) -> list[Upstream]:
         known = [upstream for upstream in self.upstreams if upstream in self._connections]
         return [upstream for upstream in known if capability in self._connections[upstream].capabilities]
+
+    def is_open_to(self, caller: Caller, upstream: Upstream) -> bool:
+        """Whoever may use none of an upstream's tools gets none of its resources and prompts either."""
+        listing = self.listings.get(upstream)
+        visible = {tool.name for tool in self.gateway.toolbox.visible_to(caller)}
+        return listing is not None and (not listing.tools or not visible.isdisjoint(listing.tools))
 
     def instructions(self) -> str | None:
         known = [self._connections[upstream] for upstream in self.upstreams if upstream in self._connections]

@@ -117,9 +117,10 @@ class Front:
     async def _handle(self, work: Work, context: Context, _: object) -> Json:
         visit = Visit(context, self.client_of(context), self._caller_of(context))
         try:
-            return {"resultType": "complete", **await self._rounds.serve(visit, work)}
+            result = await self._rounds.serve(visit, work)
         except UpstreamError as error:
             raise MCPError(types.INTERNAL_ERROR, str(error)) from None
+        return {"resultType": "complete", **result} if visit.client.modern else result
 
     async def _follow_session(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         if (

@@ -16,13 +16,15 @@ from freshcall.mcp.upstream import Upstream
 _IDLE_LIMIT = 300.0
 _SWEEP_EVERY = 5.0
 
+_Key = tuple[str, Caller | None, Client | None]
+
 
 class Links:
     def __init__(self, router: Router | None = None) -> None:
         """Without a router there is one connection to each upstream, for a client that can answer nothing."""
         unattended = Route(client=Client())
         self._router: Router = router or (lambda *_: unattended)
-        self._links: dict[tuple[str, Caller | None, Client | None], Link] = {}
+        self._links: dict[_Key, Link] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
     def to(self, upstream: Upstream, caller: Caller | None = None, client: Client | None = None) -> Link:
@@ -43,9 +45,9 @@ class Links:
                 link.last_used -= _IDLE_LIMIT
 
     async def close(self, which: Callable[[Link], bool] = lambda link: True) -> None:
-        chosen = [key for key, link in self._links.items() if which(link)]
-        closings = [self._links.pop(key).close() for key in chosen]
-        await asyncio.shield(asyncio.gather(*closings, *self._closing))
+        for key in [key for key, link in self._links.items() if which(link)]:
+            self._begin_closing(key)
+        await asyncio.shield(asyncio.gather(*self._closing))
 
     async def close_idle_forever(self) -> None:
         while True:
@@ -59,9 +61,11 @@ class Links:
         if busy.count(tenant) >= room.per_tenant or len(busy) >= room.total:
             raise UpstreamUnreachable(upstream.name, "all the sessions that it may have are in use")
         if len(counted) >= room.total:
-            oldest = self._links.pop(min(idle, key=lambda key: counted[key].last_used))
-            self._closing.add(closing := asyncio.create_task(oldest.close()))
-            closing.add_done_callback(self._closing.discard)
+            self._begin_closing(min(idle, key=lambda key: counted[key].last_used))
+
+    def _begin_closing(self, key: _Key) -> None:
+        self._closing.add(closing := asyncio.create_task(self._links.pop(key).close()))
+        closing.add_done_callback(self._closing.discard)
 
 
 def _is_idle(link: Link) -> bool:

@@ -110,8 +110,11 @@ class Relay:
         return links[0], name.removeprefix(links[0].upstream.config.prefix)
 
     def _offering(self, capability: str, visit: Visit) -> list[Link]:
-        upstreams = self._catalog.offering(capability)
-        return [self._catalog.links.to(upstream, visit.caller, visit.client) for upstream in upstreams]
+        return [
+            self._catalog.links.to(upstream, visit.caller, visit.client)
+            for upstream in self._catalog.offering(capability)
+            if self._catalog.is_open_to(visit.caller, upstream)
+        ]
 
 
 def _params(visit: Visit) -> Json:
