@@ -174,6 +174,44 @@ def test_racing_writers_leave_a_valid_log_and_each_write_runs_once(place, provid
     assert home.done == ["pay", "ring"]
 
 
+@pytest.mark.anyio
+@pytest.mark.parametrize("meanwhile", ["stop", "ask again", "erase"])
+async def test_a_late_reply_is_not_taken_for_the_reply_to_a_newer_request(gateway, home, provider, meanwhile):
+    chat, asked, release = talk(gateway, provider), asyncio.Event(), asyncio.Event()
+
+    async def slow_model(**request):
+        response = provider.create(**request)
+        asked.set()
+        await release.wait()
+        return response
+
+    provider.will(PAY, "Nothing paid.")
+    await chat.asay("Pay.")
+    slow = asyncio.create_task(chat.arun(slow_model))
+    await asked.wait()
+    if meanwhile == "erase":
+        await chat.aerase()
+    if meanwhile != "ask again":
+        await chat.asay("No, stop!")
+    newer = await chat.anext_request()
+    release.set()
+    with pytest.raises(ConversationConflict):
+        await slow
+    assert (await chat.arecord(provider.create(**newer))).text == "Nothing paid."
+    assert home.done == [] and usage_report(gateway).requests.discarded == 1
+
+
+def test_any_thread_or_object_may_record_the_reply_that_is_awaited(gateway, provider):
+    chat = talk(gateway, provider)
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        for asker, recorder in ((one, other), (other, one), (one, other)):
+            provider.will("Hi")
+            chat.say("Hi")
+            response = provider.create(**asker.submit(chat.next_request).result())
+            chat = talk(gateway, provider)
+            assert recorder.submit(chat.record, response).result().text == "Hi"
+
+
 def test_a_reply_is_recorded_once(gateway, home, provider):
     chat = talk(gateway, provider)
     provider.will(PAY)

@@ -57,6 +57,9 @@ class History:
         """A task has opened, and the model has not been asked about it yet."""
 
         self.awaiting: Purpose | None = None
+        self.requests = 0
+        self.without_reply: set[int] = set()
+        """The numbers of the requests that have had none."""
         self.unanswered: deque[Call] = deque()
         self.calls_answered = 0
         self.started: Started | None = None
@@ -95,6 +98,8 @@ class History:
                 self.time_shown_at, self.unshown_context = entry.at, {}
             case Asked():
                 self.awaiting = entry.purpose
+                self.requests += 1
+                self.without_reply.add(self.requests)
                 self.summary_attempts += entry.purpose == "summary"
                 self.at_boundary &= entry.purpose == "summary"
             case Reply():
@@ -116,6 +121,7 @@ class History:
 
     def _replied(self, reply: Reply) -> None:
         self.awaiting = None
+        self.without_reply.discard(self.requests)
         self.unanswered.extend(reply.calls)
         self.steps += 1
         if self.first_prompt is None:
@@ -151,6 +157,7 @@ class History:
 
     def _summarized(self, summarized: Summarized) -> None:
         self.awaiting, self.at_boundary = None, False
+        self.without_reply.discard(self.requests)
         if summarized.summary is None:
             if self.first_prompt is not None:  # try again later, not with every task
                 self.first_prompt += self.growth // 5

@@ -44,7 +44,7 @@ class News(NamedTuple):
 class Log:
     def __init__(self, records: Records, tenant: str, user: str, conversation_id: str, provider: str) -> None:
         self._records = records
-        self._key = records.name("chat", tenant, user, conversation_id)
+        self.key = records.name("chat", tenant, user, conversation_id)
         self._labels = records.owner_labels(tenant, user)
         self.head = Head(FORMAT, provider, random_token(10))
         self._revision: str | None = None
@@ -74,9 +74,9 @@ class Log:
         self._attempted = revision = random_token()
         rows = [
             Row(_page_key(head, self.head.pages), page, revision, self._labels, at),
-            Row(self._key, msgspec.json.encode(head), revision, self._labels, at),
+            Row(self.key, msgspec.json.encode(head), revision, self._labels, at),
         ]
-        batch = Batch([*rows, *beside], expect={self._key: self._revision}, durable=True)
+        batch = Batch([*rows, *beside], expect={self.key: self._revision}, durable=True)
         if not (yield from self._records.link.commit(Change(batch=batch))):
             raise ConversationConflict("Another writer added to this conversation first. Nothing was added.")
         self.head, self._revision = head, revision
@@ -90,13 +90,13 @@ class Log:
         link = self._records.link
         while True:
             row, head = yield from self._read_head()
-            keys = [self._key, *(_page_key(head, page) for page in range(head.pages))]
-            batch = Batch(delete=keys, expect={self._key: row.revision if row else None}, durable=True)
+            keys = [self.key, *(_page_key(head, page) for page in range(head.pages))]
+            batch = Batch(delete=keys, expect={self.key: row.revision if row else None}, durable=True)
             if (yield from link.commit(Change(batch=batch))):
                 return (yield from link.ask(link.store.scrub))
 
     def _read_head(self) -> Flow[tuple[Row | None, Head]]:
-        [row] = yield from self._records.read([self._key])
+        [row] = yield from self._records.read([self.key])
         if row is None:
             return None, Head(FORMAT, self.head.provider, random_token(10))
         head = msgspec.json.decode(row.body, type=Head)

@@ -82,12 +82,7 @@ class Turn:
         reply, tokens = journal.format.read(response, journal.now()), self._tokens(response)
         try:
             yield from journal.catch_up()
-            if journal.history.awaiting is None or journal.is_overtaken:
-                raise ConversationConflict(
-                    "No request awaits this reply: it was recorded already, or the conversation has moved "
-                    "on. Call next_request()."
-                )
-            used = ModelUsed(provider, tokens, journal.history.awaiting)
+            used = ModelUsed(provider, tokens, journal.awaited())
             if used.purpose == "summary":
                 yield from journal.add([compaction.conclude(journal.history, reply)], [used])
             else:
@@ -123,7 +118,7 @@ class Turn:
         if (digest, withdrawn) != (history.setup, history.withdrawn):
             entries = [*entries, Setup(digest, sorted(withdrawn), at=journal.now())]
         yield from journal.add([*entries, Asked(purpose, at=journal.now())], events + self._retries())
-        journal.is_overtaken = False
+        journal.hand_out()
         return journal.transcript.request(head, purpose)
 
     def _add_reply(self, reply: Reply, used: ModelUsed) -> Flow[None]:
