@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import stat
 import subprocess
 import sys
@@ -11,6 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from freshcall import Caller, ConfigError, Gateway, Refused, acting_as
+from freshcall.gateway.config import parse_config
+from freshcall.simulate import Log, replay_log
+from freshcall.telemetry.settings import erase_observed
 from freshcall.testing import isolated
 from tests.telemetry.support import HttpError, Origin, counts, freshcall, user
 
@@ -24,7 +28,7 @@ def file(gateway, tmp_path):
 
 
 def lines(file):
-    return [json.loads(line) for line in file.read_bytes().splitlines()]
+    return [json.loads(line) for line in file.read_bytes().splitlines() if line.strip()]
 
 
 def test_a_call_is_one_line(gateway, clock, file):
@@ -32,11 +36,10 @@ def test_a_call_is_one_line(gateway, clock, file):
     get_order("A1"), get_order("A1")
     miss, hit = lines(file)
     assert miss == {
+        **{name: miss[name] for name in ("hashed_with", "tenant", "user")},
         "freshcall": 1,
         "time": 1_800_000_000,
         "seconds": 0.25,
-        "tenant": "acme",
-        "user": "ann",
         "tool": "get_order",
         "upstream": "python",
         "kind": "read",
@@ -59,6 +62,49 @@ def test_an_error_is_its_class_and_what_did_not_run_is_left_out(gateway, file):
     assert (failed["error"], failed["outcome"]) == ("HttpError", "rejected")
     assert "example.com" not in file.read_text()
     assert (written["kind"], written["arguments"]) == ("write", {"order": [1]})
+
+
+def test_tenants_and_users_are_hashed_with_the_secret(tmp_path):
+    for secret, name in (("a", "zelda"), ("a", "zelda"), ("a", "link"), ("b", "zelda")):
+        with Gateway("shop", "memory://", secret=secret * 32) as gateway, acting_as(Caller("hyrule", name)):
+            gateway.observe(record=(file := tmp_path / "calls.jsonl"))
+            Origin().read_on(gateway)("A1")
+    first, again, other, rekeyed = ((line["tenant"], line["user"]) for line in lines(file))
+    assert first == again and first[0] == other[0] and first[1] != other[1]
+    assert set(first).isdisjoint(rekeyed)
+    assert not re.search("zelda|link|hyrule", file.read_text())
+
+
+@pytest.mark.parametrize(("tenant", "left"), [("acme", ["acme bob", "other ann"]), (None, ["acme bob"])])
+def test_erasing_a_user_blanks_their_lines_and_those_under_another_secret(gateway, file, tenant, left):
+    with Gateway("shop", "memory://", secret="earlier" * 5) as earlier:
+        earlier.observe(record=file)
+        Origin().read_on(earlier)("earlier ann")
+    get_order = Origin().read_on(gateway)
+    for who in ("acme ann", "acme bob", "other ann", "acme ann"):
+        with acting_as(Caller(*who.split())):
+            get_order(who)
+    gateway.run(erase_observed(gateway.engine, "ann", tenant))
+    gateway.observe(record=file)
+    get_order("later")
+    assert [line["arguments"]["order_id"] for line in lines(file)] == [*left, "later"]
+    log = Log([file])
+    assert (len(list(log)), log.bad_lines) == (len(left) + 1, [])
+
+
+@pytest.mark.parametrize(("changed", "hits"), [("{caller.user}", 2), ("{user_id}", 1)])
+def test_a_tag_on_the_hashed_user_gives_no_false_wrong_hit(gateway, file, changed, hits):
+    cart = []
+    get, add = gateway.add(lambda: list(cart), "get"), gateway.add(lambda user_id: cart.append(1), "add")
+    get(), get(), add("ann"), get()
+    with acting_as(user("bob")):
+        gateway.add(lambda user_id: None, "add_nothing")("bob")
+    get()
+    read = {"kind": "read", "ttl": 60, "depends_on": ["cart:{caller.user}"]}
+    config = parse_config({"tools": {"get": read, "add*": {"kind": "write", "changes": [f"cart:{changed}"]}}})
+    report = replay_log(Log([file]), config)
+    assert (report.hits, report.wrong_hits) == (hits, 0)
+    assert any("cart:{caller.user}" in note for note in report.notes) == (hits == 1)
 
 
 def test_the_rest_of_the_caller_is_hashed(gateway, file):

@@ -50,7 +50,7 @@ class Replay:
 
     def play(self, recorded: RecordedCall) -> None:
         stage = self._stage
-        part = self._parts.get(recorded.tool) or self._add(recorded.tool)
+        part = self._parts.get(recorded.tool) or self._add(recorded.tool, recorded.is_hashed)
         tool, tally = part.tool, part.tally
         if recorded.at is None:
             self._untimed += 1
@@ -100,10 +100,10 @@ class Replay:
             stage.store.lose_cache()  # on a clock that stands still, its hold would never end
         return _MISS
 
-    def _add(self, name: str) -> _Part:
+    def _add(self, name: str, is_hashed: bool) -> _Part:
         if len(self._parts) == MOST_TOOLS:
             raise ConfigError(f"the log names over {MOST_TOOLS:,} tools, which no agent has")
-        self._parts[name] = part = _Part(*self._stage.add(name))
+        self._parts[name] = part = _Part(*self._stage.add(name, is_hashed))
         return part
 
     def report(self, log: Log) -> Report:
@@ -129,6 +129,8 @@ class Replay:
             yield f"Calls without a time were replayed first, without expiry: {self._untimed:,}."
         if any(part.is_on_trial for part in self._parts.values()):
             yield "Reads in shadow mode or partly rolled out were scored as if they were on."
+        if widened := ", ".join(sorted(self._stage.widened)):
+            yield f"The recording's users are hashed, so these tags stood for their whole family: {widened}."
         if evicted := sum(part.tool.counts["evict"] for part in self._parts.values()):
             yield f"Results that did not fit in limits.memory, and that a store might keep: {evicted:,}."
         undeclared = sorted(name for name, part in self._parts.items() if part.tally.kind == "undeclared")

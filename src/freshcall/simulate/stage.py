@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from freshcall.core.dialect import Dialect
 from freshcall.core.outcomes import Outcome
 from freshcall.core.policy import Policy, ReadPolicy, Undeclared, WritePolicy
+from freshcall.core.tags import Template, normal
 from freshcall.engine.engine import Engine
 from freshcall.engine.tool import Tool
 from freshcall.gateway.config import Config, located
@@ -36,6 +37,7 @@ class Stage:
         self.playing: RecordedCall
         """The call that the origin answers from."""
         self._config, self._toolbox, self._now = config, Toolbox(config), 0.0
+        self.widened: set[str] = set()
         self.clock = FakeClock()
         self.clock.wall = self.clock.monotonic = lambda: self._now
         self.store = MemoryStore(self.clock, is_shared=False)
@@ -46,12 +48,14 @@ class Stage:
     def move_to(self, now: float) -> None:
         self._now = now
 
-    def add(self, name: str) -> tuple[Tool[Any], Policy | None]:
+    def add(self, name: str, is_hashed: bool) -> tuple[Tool[Any], Policy | None]:
         """The tool, and the policy that the config gives it."""
         upstream = upstream_of(self._config, name)
         self._toolbox.upstream(upstream).timeout = None
         rule = self._config.rule_for(name, upstream)
         policy = _as_replayed(rule.policy) if rule else Undeclared()
+        if rule and is_hashed:
+            policy = self._for_hashed_callers(policy)
         with located(self._config.path):
             tool = self._toolbox.add_remote(
                 name,
@@ -63,6 +67,18 @@ class Stage:
                 dialect=_Replayed(),
             )
         return tool, rule.policy if rule else None
+
+    def _for_hashed_callers(self, policy: Policy) -> Policy:
+        """A hashed user in `cart:{caller.user}` would never meet another tool's `cart:{user_id}`."""
+        tables = [self._config.tools, *(upstream.tools for upstream in self._config.upstreams.values())]
+        every = [tag for table in tables for rule in table.values() for tag in _tags_of(rule.policy)]
+        in_clear = {_family(tag) for tag in every if not _names_caller(tag) and normal(tag.text)[-1] != "*"}
+        wide = {tag for tag in _tags_of(policy) if _names_caller(tag) and _family(tag) in in_clear}
+        if not wide:
+            return policy
+        self.widened.update(tag.text for tag in wide)
+        tags = tuple(Template(_family(tag)) if tag in wide else tag for tag in _tags_of(policy))
+        return replace(policy, **{"depends_on" if isinstance(policy, ReadPolicy) else "changes": tags})
 
     def _answer(self, arguments: dict[str, Any]) -> Any:
         if failure := self.playing.failure:
@@ -76,6 +92,18 @@ def upstream_of(config: Config, tool: str) -> str:
     possible.sort(key=lambda name: -len(config.upstreams[name].prefix))
     with_rule = (name for name in possible if config.rule_for(tool, name) is not config.rule_for(tool))
     return next(with_rule, possible[0] if possible else PYTHON)
+
+
+def _tags_of(policy: Policy) -> tuple[Template, ...]:
+    return (policy.depends_on if isinstance(policy, ReadPolicy) else getattr(policy, "changes", ())) or ()
+
+
+def _names_caller(tag: Template) -> bool:
+    return ("caller", "user") in tag.paths or ("caller", "tenant") in tag.paths
+
+
+def _family(tag: Template) -> str:
+    return normal(min(tag.fill({})).partition(":")[0])
 
 
 def _as_replayed(policy: Policy) -> Policy:

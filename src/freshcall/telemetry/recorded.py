@@ -23,6 +23,8 @@ class Recorded(Struct, kw_only=True, omit_defaults=True):
     tool: str
     upstream: str
     kind: Kind
+    hashed_with: str | None = None
+    """Tells which secret the line's hashes were made with, those of `tenant` and `user` among them."""
     tenant: str
     user: str
     scope: str | None = None

@@ -51,6 +51,12 @@ class Recorder:
             self._write(call, hashed if call.tool.is_sensitive else shown, result)
         return result
 
+    def erase(self, user: str, tenant: str | None) -> None:
+        """Lines hashed with another secret go too, because any of them may be the user's."""
+        ours, theirs = self._alias("secret").encode(), [self._alias("user", user).encode()]
+        theirs += [] if tenant is None else [self._alias("tenant", tenant).encode()]
+        self._tape.blank(lambda line: ours not in line or all(alias in line for alias in theirs))
+
     def _write(self, call: Call[Any], arguments: dict[str, Any], ended: Result[Any] | BaseException) -> None:
         if call.parent:  # so that what an outer tool makes of it is withheld too
             call.parent.sensitive |= call.tool.is_sensitive
@@ -73,8 +79,9 @@ class Recorder:
             tool=tool.name,
             upstream=tool.upstream.name,
             kind=_KINDS[type(tool.policy)],
-            tenant=caller.tenant,
-            user=caller.user,
+            hashed_with=self._alias("secret"),
+            tenant=caller.tenant and self._alias("tenant", caller.tenant),
+            user=caller.user and self._alias("user", caller.user),
             scope=None if scope == [None] * len(scope) else self._hash(scope),
             session=caller.session and self._hash(caller.session),
             variant=self._hash(call.options.variant) if call.options.variant else None,
@@ -117,6 +124,9 @@ class Recorder:
             return _encode(plain(self._redaction(value)))
         except Exception:
             return None
+
+    def _alias(self, *parts: str) -> str:
+        return f"{self._engine.link.hasher.mark(('recorded', *parts)):016x}"
 
     def _hash(self, value: Any) -> str:
         """What cannot be compared counts as different from everything."""

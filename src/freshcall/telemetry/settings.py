@@ -1,6 +1,7 @@
 """The `[telemetry]` table, and the observers that it asks for. Each is imported only if it is on."""
 
 from collections.abc import Collection, Mapping
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from freshcall.core.policy_fields import Converter, as_texts, converted, expecting
 from freshcall.core.quantities import size
 from freshcall.engine.engine import Engine, Observer
+from freshcall.engine.steps import Flow, Run
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -60,3 +62,10 @@ def observers_for(engine: Engine, settings: Settings) -> list[Observer]:
 
         observers.append(Spans(engine, None if provider is True else provider))
     return observers
+
+
+def erase_observed(engine: Engine, user: str, tenant: str | None) -> Flow[None]:
+    """From the observers that keep anything, as the recording does."""
+    for observer in engine.observers:
+        if erase := getattr(observer, "erase", None):
+            yield Run(partial(erase, user, tenant), is_async=False)

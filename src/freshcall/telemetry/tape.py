@@ -1,5 +1,8 @@
 """The file behind a recording."""
 
+import os
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from freshcall.core.errors import ConfigError
@@ -21,7 +24,7 @@ class Tape:
             path.parent.mkdir(parents=True, exist_ok=True)
             if path.exists():
                 with path.open("rb") as file:
-                    if not b'{"freshcall":'.startswith(file.read(13)):
+                    if not b'{"freshcall":'.startswith(file.read(13).lstrip(b" ")):
                         raise ConfigError(f"{path} holds something other than a recording; name a new file")
             open_private(path, "ab").close()
 
@@ -40,6 +43,16 @@ class Tape:
             return self._stop(str(error.strerror))
         self._problem = None
         return True
+
+    def blank(self, is_chosen: Callable[[bytes], bool]) -> None:
+        """Spaces go over the chosen lines where they stand, so that nothing appended meanwhile is lost."""
+        with writing_to(self._path), suppress(FileNotFoundError), self._path.open("r+b") as file:
+            while line := file.readline():
+                if not line.isspace() and is_chosen(line):
+                    file.seek(-len(line), os.SEEK_CUR)
+                    file.write(b"\n".rjust(len(line)))
+            file.flush()
+            os.fsync(file.fileno())
 
     def _stop(self, problem: str) -> bool:
         if problem != self._problem:

@@ -50,6 +50,8 @@ class RecordedCall(Struct, gc=False):
     seconds: float | None = None
     scope: str | None = None
     """Stands for the caller's permissions, versions, locale and context."""
+    is_hashed: bool = False
+    """Whether `user` and `tenant` are hashes, and so equal no argument that names them."""
     from_origin: bool = True
     """False for a result that a cache served, which says nothing of what the origin would have said."""
 

@@ -31,5 +31,6 @@ def recorded_call(record: Json, place: Place) -> RecordedCall:
         at=time_in(record, ["time"]),
         seconds=line.seconds if from_origin and 0 <= line.seconds < 1e9 else None,
         scope=line.scope,
+        is_hashed=bool(line.hashed_with),
         from_origin=from_origin and not (line.withheld and line.result is None),
     )
