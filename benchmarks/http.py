@@ -1,10 +1,12 @@
 """`freshcall serve` against FastMCP's caching proxy and a bare uvicorn application. One worker each.
 
-Both proxies front the same MCP server on stdio, whose result is 1 KB. freshcall checks a JWT on every call;
-FastMCP runs without authentication, and answers in JSON, its faster mode.
+Both proxies front the same MCP server on stdio. Every call to freshcall carries a JWT; FastMCP runs without
+authentication, and answers in JSON, its faster mode. CPU time is the server's own, without its upstream's,
+and is the steadier figure on a busy machine.
 """
 
 import itertools
+import re
 import statistics
 import tempfile
 from contextlib import ExitStack
@@ -13,7 +15,7 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.http_load import load, raw_request
-from benchmarks.proxy import CONFIG, UPSTREAM
+from benchmarks.proxy import CONFIG, SIZES, UPSTREAM
 from benchmarks.timing import print_table
 from tests.redis_servers import SECRET, Server
 from tests.server.serving import (
@@ -27,8 +29,8 @@ from tests.server.serving import (
     serve,
 )
 
-SIZE = 1000
-ROUNDS, SLICE = 7, 0.4
+ROUNDS, SLICE = 5, 0.3
+LOADS = [("1 KB", 1), ("1 KB", 16), ("50 KB", 16)]
 
 _RUN = """
 import socket, uvicorn
@@ -47,74 +49,81 @@ proxy.add_middleware(ResponseCachingMiddleware())
 app = proxy.http_app(json_response=True)
 """
 BARE = f"""
+bodies = {{f"/{{size}}": (b"%d" % size, b"run 0 of".ljust(size)) for size in {list(SIZES.values())}}}
+
 async def app(scope, receive, send):
     if scope["type"] == "http":
         await receive()
-        headers = [(b"content-type", b"application/json"), (b"content-length", b"{SIZE}")]
+        length, body = bodies.get(scope["path"], (b"0", b""))
+        headers = [(b"content-type", b"application/json"), (b"content-length", length)]
         await send({{"type": "http.response.start", "status": 200, "headers": headers}})
-        await send({{"type": "http.response.body", "body": b"x" * {SIZE}}})
+        await send({{"type": "http.response.body", "body": body}})
 """
 
 _numbers = itertools.count()
 
 
-def requests_for(server, protocol, case):
-    """A function that gives each next request. IDs differ, since calls in one session overlap."""
-    arguments = {"order_id": "@order", "size": SIZE}
-    if protocol == "REST":
-        template = raw_request("/v1/tools/get_order", bearer(), arguments | {"order_id": "@order@@@"})
-    else:
-        params = {"name": "get_order", "arguments": arguments | {"order_id": "@order@@@"}}
-        headers, body = mcp_request("tools/call", params, protocol, "@id@@@@@@")
-        headers |= open_session(server.http, bearer()) if protocol == HANDSHAKE else bearer()
-        template = raw_request("/mcp", headers, body)
+class Contender:
+    """One server under one kind of call."""
 
-    def next_request():
+    def __init__(self, name, server, protocol, case, size):
+        self._server, self._is_miss, self._size = server, case == "miss", size
+        self._last_run = None
+        self.rates, self.latencies, self.cpu_seconds = [], [], 0.0
+        arguments = {"order_id": "@order@@@", "size": size}
+        if protocol == "REST":
+            path = f"/{size}" if name == "bare uvicorn" else "/v1/tools/get_order"
+            self._template = raw_request(path, bearer(), arguments)
+        else:
+            params = {"name": "get_order", "arguments": arguments}
+            headers, body = mcp_request("tools/call", params, protocol, "@id@@@@@@")
+            headers |= open_session(server.http, bearer()) if protocol == HANDSHAKE else bearer()
+            self._template = raw_request("/mcp", headers, body)
+
+    def _next_request(self):
+        """IDs differ, since calls in one session overlap."""
         number = b"%09d" % next(_numbers)
-        request = template.replace(b"@id@@@@@@", number)
-        return request.replace(b"@order@@@", number) if case == "miss" else request
+        request = self._template.replace(b"@id@@@@@@", number)
+        return request.replace(b"@order@@@", number) if self._is_miss else request
 
-    return next_request
+    def _check(self, body):
+        """The upstream numbers its runs, so a hit repeats the last number and a miss does not."""
+        last, self._last_run = self._last_run, re.search(rb"run \d+ of", body)[0]
+        return len(body) >= self._size and (last is None or (last != self._last_run) == self._is_miss)
+
+    async def warm_up(self):
+        await load(self._server.url, self._next_request, self._check, 1, SLICE)
+
+    async def run(self, in_flight):
+        before = sum(self._server.process.cpu_times()[:2])
+        rate, latencies = await load(self._server.url, self._next_request, self._check, in_flight, SLICE)
+        self.cpu_seconds += sum(self._server.process.cpu_times()[:2]) - before
+        self.rates.append(rate)
+        self.latencies += latencies
+
+    def figures(self):
+        p99 = statistics.quantiles(self.latencies, n=100, method="inclusive")[-1]
+        return statistics.median(self.rates), p99 * 1000, self.cpu_seconds / len(self.latencies) * 1e6
 
 
-def is_result(body):
-    return len(body) >= SIZE and b'"isError":true' not in body
-
-
-def is_hit(body):
-    return b'"status":"hit"' in body
-
-
-async def measure(servers, protocol, case, in_flight):
-    """For each server, the median rate of the rounds and the p99 of all calls, in milliseconds."""
-    requests = {name: requests_for(server, protocol, case) for name, server in servers.items()}
-    rates, latencies = {name: [] for name in servers}, {name: [] for name in servers}
-    for name, server in servers.items():
-        await load(server.url, requests[name], is_result, 1, SLICE)
-    for _ in range(ROUNDS):
-        for name, server in servers.items():
-            check = is_hit if case == "hit" and name in ("SQLite", "Redis") else is_result
-            rate, times = await load(server.url, requests[name], check, in_flight, SLICE)
-            rates[name].append(rate)
-            latencies[name] += times
-    return {
-        name: (statistics.median(rates[name]), statistics.quantiles(latencies[name], n=100)[-1] * 1000)
-        for name in servers
-    }
+async def measure(servers, protocol, case, size, in_flight):
+    contenders = {name: Contender(name, server, protocol, case, size) for name, server in servers.items()}
+    for contender in contenders.values():
+        await contender.warm_up()
+    for _, contender in itertools.product(range(ROUNDS), contenders.values()):
+        await contender.run(in_flight)
+    return {name: contender.figures() for name, contender in contenders.items()}
 
 
 async def rows(ours, fastmcp, bare):
-    cases = [("REST", "hit"), *itertools.product((MODERN, HANDSHAKE), ("hit", "miss"))]
-    for (protocol, case), in_flight in itertools.product(cases, (1, 16)):
+    cases, table = [("REST", "hit"), *itertools.product((MODERN, HANDSHAKE), ("hit", "miss"))], []
+    for (protocol, case), (size, in_flight) in itertools.product(cases, LOADS):
         peer, server = ("bare uvicorn", bare) if protocol == "REST" else ("FastMCP", fastmcp)
-        measured = await measure(ours | {peer: server}, protocol, case, in_flight)
+        measured = await measure(ours | {peer: server}, protocol, case, SIZES[size], in_flight)
         for store in ours:
-            ratio = measured[store][0] / measured[peer][0]
-            yield [f"{protocol} {case}", in_flight, store, *measured[store], peer, *measured[peer], ratio]
-
-
-async def collected(each):
-    return [row async for row in each]
+            beside = [peer, *measured[peer], measured[store][0] / measured[peer][0]]
+            table.append([f"{protocol} {case}", size, in_flight, store, *measured[store], *beside])
+    return table
 
 
 def main():
@@ -129,8 +138,9 @@ def main():
                 serve("-c", folder / f"{name}.toml", env={"FRESHCALL_SECRET": SECRET})
             )
         peers = [stack.enter_context(Program("-c", source + _RUN, cwd=folder)) for source in (FASTMCP, BARE)]
-        header = ["Call", "In flight", "Store", "calls/s", "p99 ms", "Beside", "calls/s", "p99 ms", "Ratio"]
-        print_table(header, uvloop.run(collected(rows(ours, *peers))))
+        figures = ["calls/s", "p99 ms", "CPU µs"]
+        header = ["Call", "Result", "In flight", "Store", *figures, "Beside", *figures, "Ratio of calls/s"]
+        print_table(header, uvloop.run(rows(ours, *peers)))
 
 
 if __name__ == "__main__":

@@ -32,7 +32,10 @@ class _Connection(asyncio.Protocol):
         self._transport.write(request)
 
     def data_received(self, data):
-        self._parser.feed_data(data)
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserError:  # also when `check` raises
+            self.ended.set_exception(AssertionError(self._body or data))
 
     def on_body(self, body):
         self._body += body
