@@ -1,12 +1,12 @@
 """The library against its peers, varying one factor at a time from a hot 1 KB hit on SQLite."""
 
 import asyncio
-import copy
 import itertools
 import multiprocessing
 import pickle
 import tempfile
 import time
+from functools import partial
 
 import cachetools
 import diskcache
@@ -16,6 +16,7 @@ from benchmarks.shapes import SHAPES, value_of
 from benchmarks.timing import apart, hot, print_table, repeated
 from freshcall import Caller, Gateway, acting_as
 from freshcall.core.copying import copier_for
+from freshcall.core.packing import pack, unpack
 
 ANN = Caller(tenant="acme", user="ann")
 OURS, MEMORY_PEER, DISK_PEER, SHARED, FLOOR = "freshcall", "dogpile", "diskcache", "cachetools", "floor"
@@ -44,7 +45,8 @@ class Field:
             DISK_PEER: self.disk.memoize(expire=3600)(origin),
             SHARED: cachetools.cached(cachetools.TTLCache(1 << 20, 3600))(origin),
         }
-        copier = copier_for(copy.deepcopy(value))[0]
+        packed = pack(value)
+        copier = copier_for(unpack(packed), len(packed))[0] or partial(unpack, packed)
         self.floor = repeated(lambda key: copier())
         for read in [*self.reads.values()] * 3:
             assert pickle.loads(pickle.dumps(read("A1"))) == value

@@ -14,6 +14,9 @@ class Unplugged:
     def is_at(self, epoch, clock):
         return not self.is_down and self.store.is_at(epoch, clock)
 
+    def peek(self, key):
+        return None if self.is_down else self.store.peek(key)
+
     def __getattr__(self, name):
         found = getattr(self.store, name)
         if not callable(found) or name == "close":

@@ -86,6 +86,12 @@ def test_isolated_gives_an_existing_gateway_an_empty_store_and_a_fake_clock():
     assert tools.get_order.call("A1").status == "hit"
 
 
+def test_isolated_takes_gateways_of_one_name_with_different_secrets():
+    gateways = [Gateway("shop", "memory://", secret=secret) for secret in (None, "a" * 32, "b" * 32)]
+    with isolated():
+        assert [Shop().on(gateway).get_order.call("A1").status for gateway in gateways] == ["miss"] * 3
+
+
 class TestSharing:
     def test_a_tenant_shares_among_equal_permissions(self, gateway):
         scripted(gateway, *range(9), share="tenant")

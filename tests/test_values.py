@@ -2,6 +2,7 @@
 
 import enum
 import io
+import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, timezone
@@ -179,7 +180,7 @@ def mutable_parts(value):
 
 @given(values)
 def test_copies_are_equal_and_share_nothing_mutable(value):
-    copy, _ = copier_for(unpack(pack(value)))
+    copy, _ = copier_for(unpack(pack(value)), sys.maxsize)
     first, second = copy(), copy()
     assert first == value
     assert pack(first, canonical=True) == pack(value, canonical=True)

@@ -20,6 +20,9 @@ class Connection:
     def is_at(self, epoch, clock):
         return self._world.is_store_local and not self._is_cut() and self._store.is_at(epoch, clock)
 
+    def peek(self, key):
+        return self._store.peek(key) if self._world.is_store_local and not self._is_cut() else None
+
     def agree(self, *arguments):
         """A gateway asks this as it starts, before there is a task to do it in."""
         if self._is_cut():

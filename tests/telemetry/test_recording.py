@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 from freshcall import Caller, ConfigError, Gateway, Refused, acting_as
 from freshcall.gateway.config import parse_config
 from freshcall.simulate import Log, replay_log
-from freshcall.telemetry.settings import erase_observed
 from freshcall.testing import isolated
 from tests.telemetry.support import HttpError, Origin, counts, freshcall, user
 
@@ -84,7 +83,7 @@ def test_erasing_a_user_blanks_their_lines_and_those_under_another_secret(gatewa
     for who in ("acme ann", "acme bob", "other ann", "acme ann"):
         with acting_as(Caller(*who.split())):
             get_order(who)
-    gateway.run(erase_observed(gateway.engine, "ann", tenant))
+    gateway.invalidate(user="ann", tenant=tenant, erase=True)
     gateway.observe(record=file)
     get_order("later")
     assert [line["arguments"]["order_id"] for line in lines(file)] == [*left, "later"]

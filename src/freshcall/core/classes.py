@@ -8,7 +8,7 @@ import os
 import sys
 import zlib
 from enum import Enum
-from functools import lru_cache, reduce
+from functools import lru_cache
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -21,6 +21,7 @@ _names: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 _unreachable: WeakValueDictionary[str, type] = WeakValueDictionary()
 
 
+@lru_cache(maxsize=1024)
 def field_names(cls: type) -> tuple[str, ...] | None:
     """The fields of a dataclass, named tuple, or Pydantic, msgspec or attrs model; otherwise None."""
     if issubclass(cls, tuple):
@@ -46,24 +47,25 @@ def name_of(cls: type) -> str:
 
 
 def named(name: str) -> Any:
-    cls = _unreachable.get(name) or _imported(name)
+    cls = _imported(name) or _unreachable.get(name)
     if not isinstance(cls, type) or not (issubclass(cls, Enum) or field_names(cls) is not None):
         raise Unfaithful("a stored class is unknown to this process")
-    if name not in (name_of(cls), _public_name(cls)):
+    if name != _public_name(cls) and name != name_of(cls):
         raise Unfaithful(f"the fields of {cls.__name__} have changed")
     return cls
 
 
+@lru_cache(maxsize=1024)
 def _public_name(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}:{zlib.crc32(repr(field_names(cls)).encode()):x}"
 
 
 def _imported(name: str) -> object:
     module, _, rest = name.partition(":")
-    path = rest.rpartition(":")[0].split(".")
-    # Through __dict__, because getattr could run a module's lazy importer.
     found: object = sys.modules.get(module)
-    return reduce(lambda owner, part: getattr(owner, "__dict__", {}).get(part), path, found)
+    for part in rest.rpartition(":")[0].split("."):
+        found = getattr(found, "__dict__", {}).get(part)  # getattr could run a module's lazy importer
+    return found
 
 
 @lru_cache(maxsize=1024)

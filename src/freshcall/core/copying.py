@@ -12,19 +12,25 @@ from typing import Any
 from msgspec import Struct
 
 from freshcall.core import classes
-from freshcall.core.packing import is_immutable, pack, unpack
+from freshcall.core.packing import is_immutable, is_native, pack, unpack
 
 Copier = Callable[[], Any]
 
 _FEWEST_ROWS = 6  # for columns to pay
+_BYTES_A_CLOSURE = 12  # what the decoder gets through in the time of one call
 _COPIER_WEIGHT = 500  # a closure with its cells and its list of parts
 _METHOD_WEIGHT = 140  # a bound `copy`, and its place in the parent's parts
 
 
-def copier_for(value: object) -> tuple[Copier, int]:
-    """A function that copies `value`, which nobody else may hold, and the bytes that both occupy."""
+def copier_for(value: object, packed_size: int) -> tuple[Copier | None, int]:
+    """A function that copies `value`, which nobody else may hold, and the bytes that both occupy.
+
+    There is none for a value that is nearly all nesting, which the decoder rebuilds faster.
+    """
     planner = _Planner()
-    return planner.plan(value) or (lambda: value), planner.weight
+    copier = planner.plan(value) or (lambda: value)
+    is_slower = planner.closures * _BYTES_A_CLOSURE > packed_size and is_native(value)
+    return None if is_slower else copier, planner.weight
 
 
 def _all_immutable(values: Iterable[Any]) -> bool:
@@ -33,7 +39,7 @@ def _all_immutable(values: Iterable[Any]) -> bool:
 
 class _Planner:
     def __init__(self) -> None:
-        self.weight = 0
+        self.weight = self.closures = 0
 
     def plan(self, value: Any) -> Copier | None:
         """None when the value is immutable all the way down."""
@@ -45,12 +51,9 @@ class _Planner:
             self.weight += sum(map(getsizeof, value))
             return self._container(value, self._parts(value.items()))
         if kind is list:
-            columns = len(value) >= _FEWEST_ROWS and self._by_columns(value)
-            return (
-                partial(_listed, columns)
-                if columns
-                else self._container(value, self._parts(enumerate(value)))
-            )
+            if len(value) >= _FEWEST_ROWS and (columns := self._by_columns(value)):
+                return partial(_listed, columns) if columns.func is map else columns
+            return self._container(value, self._parts(enumerate(value)))
         if kind is tuple:
             parts = self._parts(enumerate(value))
             return partial(_tupled, self._container(list(value), parts)) if parts else None
@@ -71,6 +74,7 @@ class _Planner:
         self.weight += _COPIER_WEIGHT if parts else _METHOD_WEIGHT
         if not parts:
             return shallow
+        self.closures += 1
 
         def copy() -> Any:
             result = shallow()
@@ -95,7 +99,7 @@ class _Planner:
 
         return copy
 
-    def _by_columns(self, rows: list[Any]) -> Copier | None:
+    def _by_columns(self, rows: list[Any]) -> "partial[Iterable[Any]] | None":
         """Gives an iterable of copies of the rows. None unless they are mutable and alike."""
         kind, first = rows[0].__class__, rows[0]
         if len(set(map(type, rows))) > 1:
@@ -137,8 +141,7 @@ def _allocation(record: Any) -> tuple[Callable[[Any], Any], Any]:
 
 
 def _listed(copy: Copier) -> list[Any]:
-    copies = copy()
-    return copies if type(copies) is list else list(copies)
+    return list(copy())
 
 
 def _tupled(copy: Copier) -> tuple[Any, ...]:

@@ -28,8 +28,11 @@ class Hasher:
 
     def owner(self, user: str, tenant: str | None) -> str:
         """What the keys of a user's entries start with, so that they can be erased."""
-        prefix = f"{self.mark(('owner', user)):016x}"
-        return prefix if tenant is None else f"{prefix}{self.mark(('owner', user, tenant)) >> 31:08x}"
+        of_user = self.digest(b"owner" + user.encode(errors="surrogatepass"))[:8]
+        of_tenant = (
+            b"" if tenant is None else self.digest(of_user + tenant.encode(errors="surrogatepass"))[:4]
+        )
+        return (of_user + of_tenant).hex()
 
 
 def spelled_out(*parts: str) -> bytes:

@@ -4,11 +4,14 @@ Types are matched exactly, never by `isinstance`: a subclass that came back as i
 differ from a miss. Whatever is not listed here raises `Unfaithful`.
 """
 
+import gc
 import sys
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Collection, Iterable
 from datetime import date, datetime, time, timedelta, timezone
 from enum import Enum
+from functools import lru_cache
+from operator import attrgetter, length_hint
 from typing import Any
 
 import msgspec
@@ -32,12 +35,13 @@ _TEXTUAL = {
 }
 _DATE = ("year", "month", "day")
 _TIME = ("hour", "minute", "second", "microsecond", "tzinfo", "fold")
-_BY_FIELDS: dict[type, tuple[str, ...]] = {
-    datetime: _DATE + _TIME,
-    date: _DATE,
-    time: _TIME,
-    timedelta: ("days", "seconds", "microseconds"),
+_BY_FIELDS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
+    datetime: attrgetter(*_DATE, *_TIME),
+    date: attrgetter(*_DATE),
+    time: attrgetter(*_TIME),
+    timedelta: attrgetter("days", "seconds", "microseconds"),
 }
+_NATIVE = SCALARS | {list, dict}
 _SEQUENCES = (tuple, set, frozenset)
 _MAPPINGS = (dict, OrderedDict, Counter)
 _TEXT_KEYS = frozenset({str})
@@ -51,7 +55,10 @@ def pack(value: object, *, size: int = sys.maxsize, depth: int = 200, canonical:
     """With `canonical`, values that differ only in the order of a dict or set give the same bytes."""
     try:
         try:
-            packed = _Packer(SCALARS, size, depth, canonical).pack(value)
+            if not canonical and is_native(value, size, depth):
+                packed = _encode(value)
+            else:
+                packed = _Packer(SCALARS, size, depth, canonical).pack(value)
         except OverflowError:  # an integer past 64 bits: rare, so only now is each one looked at
             packed = _Packer(SCALARS - {int}, size, depth, canonical).pack(value)
     except UnicodeEncodeError:
@@ -77,10 +84,23 @@ def unpack_loosely(packed: bytes) -> Any:
     return _decode_loosely(packed)
 
 
+def is_native(value: object, size: int = sys.maxsize, depth: int = 200) -> bool:
+    """Whether it is within the limits and needs no extension. A level at a time, so the loops run in C."""
+    level = [value]
+    for _ in range(depth):
+        if not _NATIVE.issuperset(map(type, level)) or (size := size - sum(map(length_hint, level))) < 0:
+            return False
+        if not (level := gc.get_referents(*level)):  # the items, and the keys unless all are text
+            return True
+    return False
+
+
+@lru_cache(maxsize=1024)
 def is_immutable(kind: type) -> bool:
     return kind in SCALARS or kind in _BY_FIELDS or issubclass(kind, Enum) or bool(_textual_module(kind))
 
 
+@lru_cache(maxsize=1024)
 def _textual_module(kind: type) -> str | None:
     module = kind.__module__.partition("._")[0]
     return module if kind.__name__ in _TEXTUAL.get(module, ()) else None
@@ -134,7 +154,7 @@ class _Packer:
             pairs = [self._items(pair, depth) for pair in value.items()]
             return [name, pairs if kind is OrderedDict else self._unordered(pairs)]
         if kind in _BY_FIELDS:
-            return [name, *self._items([getattr(value, field) for field in _BY_FIELDS[kind]], depth)]
+            return [name, *self._items(_BY_FIELDS[kind](value), depth)]
         if isinstance(value, Enum):
             return ["enum", classes.name_of(kind), *self._items([value.value], depth)]
         if module := _textual_module(kind):
@@ -158,14 +178,11 @@ class _Packer:
         return ["record", classes.name_of(kind), self._tree(classes.state_of(value), depth)]
 
 
-def _textual(module: str, name: str, text: str) -> Any:
+@lru_cache
+def _textual(module: str, name: str) -> Any:
     if name not in _TEXTUAL[module]:
         raise Unfaithful("a stored type is unknown")
-    return getattr(__import__(module, fromlist=[name]), name)(text)
-
-
-def _by_fields(kind: type) -> Callable[..., Any]:
-    return lambda *values: kind(**dict(zip(_BY_FIELDS[kind], values, strict=True)))
+    return getattr(__import__(module, fromlist=[name]), name)
 
 
 def _fields_alone(name: str, state: dict[str, Any]) -> dict[str, Any]:
@@ -173,12 +190,14 @@ def _fields_alone(name: str, state: dict[str, Any]) -> dict[str, Any]:
 
 
 _BUILDERS: dict[str, Callable[..., Any]] = {
-    **{kind.__name__: kind for kind in (*_SEQUENCES, dict, OrderedDict, bytearray, deque, timezone)},
-    **{kind.__name__: _by_fields(kind) for kind in _BY_FIELDS},
+    **{kind.__name__: kind for kind in (*_SEQUENCES, dict, OrderedDict, bytearray, deque)},
+    **{kind.__name__: kind for kind in (date, timedelta, timezone)},
+    "datetime": lambda *fields: datetime(*fields[:-1], fold=fields[-1]),  # type: ignore[misc]
+    "time": lambda *fields: time(*fields[:-1], fold=fields[-1]),  # type: ignore[misc]
     "Counter": lambda pairs: Counter(dict(pairs)),
     "int": lambda digits: int(digits, 16),
     "TzInfo": lambda offset: __import__("pydantic_core").TzInfo(offset),
-    "textual": _textual,
+    "textual": lambda module, name, text: _textual(module, name)(text),
     "enum": lambda name, value: classes.named(name)(value),
     "named tuple": lambda name, fields, items: tuple.__new__(classes.named(name), items),
     "record": lambda name, state: classes.restore(classes.named(name), state),

@@ -63,8 +63,12 @@ class Parameters:
             if implied or left_out or constant:
                 arguments = self.deciding(implied | arguments, left_out)
             try:
-                flat = SCALARS.issuperset(map(type, arguments.values()))
-                packed = encode_sorted(arguments) if flat else canonical(arguments)
+                for value in arguments.values():
+                    if type(value) not in SCALARS:
+                        packed = canonical(arguments)
+                        break
+                else:
+                    packed = encode_sorted(arguments)
             except (OverflowError, UnicodeError, TypeError):
                 packed = canonical(arguments)
             if len(packed) <= _LONGEST_PLAIN_KEY and len(packed) <= size:

@@ -37,12 +37,19 @@ class Cache:
         self._tools = tools
 
     def recall(self, call: Read) -> Kept | None:
-        """A hit from memory alone, counted, if the view is current enough to say."""
-        kept = self.tier.get(call.key)  # type: ignore[arg-type]
+        """A hit that takes no waiting, counted, if the view is current enough to say."""
+        kept = self.tier.get(call.key) or self._peek(call)  # type: ignore[arg-type]
         if kept and self.link.is_current(call.monotonic, call.wall) and not self.objection(call, kept):
             self.use(call, kept)
             return kept
         return None
+
+    def _peek(self, call: Read) -> Kept | None:
+        link, key = self.link, call.key
+        if key is None or link.down or link.store.is_remote:
+            return None
+        entry = link.store.peek(stored_key := self.stored_key(call, key))
+        return entry and self.admit(key, stored_key, entry)
 
     def objection(self, call: Read, kept: Kept) -> Objection | str | None:
         """The check that hits, joins and stale results all take. A text means merely too old."""
@@ -85,8 +92,8 @@ class Cache:
 
     def result(self, call: Read, kept: Kept, status: Status, reason: str | None = None) -> Result[Any]:
         seen, source = kept.observation, call.tool.source(call.caller)
-        times = moment(seen.observed_at), moment(seen.expires_at)
-        return Result(self.value(call, kept), status, source, *times, reason, seen.outcome)
+        observed, expires = kept.times = kept.times or (moment(seen.observed_at), moment(seen.expires_at))
+        return Result(self.value(call, kept), status, source, observed, expires, reason, seen.outcome)
 
     def is_outdated(self, call: Read, kept: Kept) -> bool:
         return isinstance(self.objection(call, kept), Objection)

@@ -1,6 +1,6 @@
 """One call on its way through the engine, and who may make it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -34,6 +34,8 @@ class Options(Struct, frozen=True, kw_only=True):
     """Whether a read that gives receipts gives one now."""
     is_recheck: bool = False
     """Whether it runs behind a hit, with no caller waiting."""
+    peers: Mapping[str, Tool[Any]] | None = None
+    """The tools that a write's policy names, if they are not the gateway's own."""
 
 
 NO_OPTIONS = Options()

@@ -26,6 +26,8 @@ class Frame:
         """Why the result may not be stored."""
         self.is_unwatched = False
         """Whether it rests on something that stamps do not cover, so that it may give no receipt."""
+        self.stands_for: object = None
+        """A decorated tool whose next call this run already is. An adapter sets it."""
 
 
 FRAME: ContextVar[Frame | None] = ContextVar("freshcall.frame", default=None)

@@ -1,6 +1,6 @@
 """Whether a write's grounds hold: its receipts, and its `require`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -31,7 +31,7 @@ _LONGEST_STATE = 4000
 
 
 def related(
-    write: WriteTool, field: str, name: str, binding: Binding | None, tools: dict[str, Tool[Any]]
+    write: WriteTool, field: str, name: str, binding: Binding | None, tools: Mapping[str, Tool[Any]]
 ) -> Any:
     """The tool that a field of a write's policy names, and where its arguments come from."""
     kind = WriteTool if field == "undo" else ReadTool
@@ -45,7 +45,7 @@ def related(
 
 
 class Grounds:
-    def __init__(self, call: Write, cache: Cache, tools: dict[str, Tool[Any]], perform: Perform) -> None:
+    def __init__(self, call: Write, cache: Cache, tools: Mapping[str, Tool[Any]], perform: Perform) -> None:
         self._call, self._cache, self._link, self._perform = call, cache, cache.link, perform
         self._reads: dict[str, tuple[ReadTool, Binding]] = {
             name: related(call.tool, "receipt_from", name, binding, tools)

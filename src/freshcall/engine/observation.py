@@ -1,6 +1,7 @@
 """What a read yields, as it is stored and as it is kept in memory."""
 
 from collections.abc import Callable
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -52,7 +53,7 @@ def observation_in(entry: Entry) -> Observation | None:
 class Kept:
     """An observation in the memory tier."""
 
-    __slots__ = ("copy", "is_private", "observation", "renderings", "uses", "watched", "weight")
+    __slots__ = ("copy", "is_private", "observation", "renderings", "times", "uses", "watched", "weight")
 
     def __init__(self, observation: Observation, key_mark: int, is_private: bool = False) -> None:
         self.observation = observation
@@ -60,6 +61,8 @@ class Kept:
         self.is_private = is_private
         """Whether it must stay in this process."""
         self.copy: Callable[[], Any] = partial(unpack, observation.packed or b"")
+        self.times: tuple[datetime, datetime] | None = None
+        """When it was observed and when it expires, once a `Result` has needed them."""
         self.uses = 0
         self.weight = 0
         self.renderings: dict[object, bytes] | None = None

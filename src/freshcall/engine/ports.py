@@ -119,6 +119,9 @@ class Entries(Protocol):
         With no entry to give, report a rival's claim; failing that, take or renew `claim`.
         """
 
+    def peek(self, key: str) -> Entry | None:
+        """The entry, if it can be had without waiting for a lock or a network. This never fails."""
+
     def put(self, key: str, entry: Entry | None, seconds: float, claim: str | None) -> int:
         """Keep the entry, if any, and drop the claim with this token. Returns how many were evicted."""
 

@@ -48,7 +48,9 @@ def _ask(desk: Desk, call: Write, field: str, check: Hook | Probe, attempt: Atte
                     check, call.caller, attempt, timeout=_HOOK_TIMEOUT if is_async(check) else None
                 )
             )
-        read, binding = related(call.tool, field, check.read, check.arguments, desk.tools)
+        read, binding = related(
+            call.tool, field, check.read, check.arguments, call.options.peers or desk.tools
+        )
         arguments = bound_values(
             binding, call.roots(call.tool.dialect.data(attempt.result) if attempt.result else None)
         )

@@ -10,7 +10,7 @@ from freshcall.engine.observation import Kept
 WARM_AT = 2
 """The use at which a value is unpacked for good. Until then, decoding it each time is cheaper."""
 
-_ENTRY_WEIGHT = 1100  # the records, tuples and table slots around each value
+_ENTRY_WEIGHT = 1200  # the records, tuples and table slots around each value
 _MARK_WEIGHT = 56
 
 
@@ -27,16 +27,18 @@ class Tier:
 
     def put(self, key: Key, kept: Kept) -> None:
         observation = kept.observation
-        weight = _ENTRY_WEIGHT + sum(map(len, key[1:])) + _MARK_WEIGHT * len(observation.marks)
+        weight = (
+            _ENTRY_WEIGHT + len(key[1]) + len(key[2]) + len(key[3]) + _MARK_WEIGHT * len(observation.marks)
+        )
         with self.lock:
             self._remove(key)
             self._kept[key] = kept
             self._grow(kept, weight + len(observation.packed or b""))
 
     def warm(self, key: Key, kept: Kept) -> None:
-        """Swap decoding for copying, if there is room for the unpacked value. Raises `Unfaithful`."""
-        copier, weight = copier_for(kept.copy())
-        if self.reserve(key, kept, weight):
+        """Swap decoding for copying, if that is faster and there is room. Raises `Unfaithful`."""
+        copier, weight = copier_for(kept.copy(), len(kept.observation.packed or b""))
+        if copier and self.reserve(key, kept, weight):
             kept.copy = copier
 
     def reserve(self, key: Key, kept: Kept, weight: int) -> bool:

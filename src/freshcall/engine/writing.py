@@ -36,7 +36,9 @@ def write(desk: Desk, call: Write, hook: Authorize | None) -> Flow[Result[Any]]:
 
 
 def intent_of(desk: Desk, call: Write) -> Intent:
-    return Intent(call, Grounds(call, desk.cache, desk.tools, desk.perform), desk.records)
+    return Intent(
+        call, Grounds(call, desk.cache, call.options.peers or desk.tools, desk.perform), desk.records
+    )
 
 
 def _audit(desk: Desk, intent: Intent, refused: Refused) -> Flow[None]:

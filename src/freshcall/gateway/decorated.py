@@ -10,7 +10,6 @@ from freshcall.core.parameters import Signature
 from freshcall.core.policy import Hook
 from freshcall.core.result import Result
 from freshcall.engine.call import NO_OPTIONS, Call, Options
-from freshcall.engine.engine import Engine
 from freshcall.engine.tool import Tool
 
 if TYPE_CHECKING:
@@ -23,8 +22,6 @@ C = TypeVar("C", covariant=True)
 T = TypeVar("T")
 
 Receipts = str | Collection[str | None] | Mapping[str, str | None] | None
-
-NO_HIT = object()
 
 
 class Decorated(Protocol, Generic[P, R, C]):
@@ -84,13 +81,12 @@ def options_from(
     )
 
 
-def value_at_once(engine: Engine, call: Call[Any]) -> Any:
-    """The value of a hit that needs no driver, or `NO_HIT`."""
-    kept = engine.recall(call)
-    try:
-        return engine.cache.value(call, kept) if kept else NO_HIT
-    except Unfaithful:
-        return NO_HIT
+def _is_under_way(call: Call[Any]) -> bool:
+    """Whether an adapter has already taken this very call through the gateway."""
+    if call.parent is None or call.parent.stands_for is not call.tool:
+        return False
+    call.parent.stands_for = None
+    return True
 
 
 def decorated(gateway: "Gateway", tool: Tool[Any], options: Options = NO_OPTIONS) -> Any:
@@ -100,14 +96,26 @@ def decorated(gateway: "Gateway", tool: Tool[Any], options: Options = NO_OPTIONS
     def blocking(*args: Any, **kwargs: Any) -> Any:
         engine = gateway.engine
         call = engine.begin(tool, bind(*args, **kwargs), None, options)
-        value = value_at_once(engine, call)
-        return gateway.run(engine.perform(call)).value if value is NO_HIT else value
+        try:
+            if kept := engine.recall(call):
+                return engine.cache.value(call, kept)
+        except Unfaithful:
+            pass  # the flow says why
+        if _is_under_way(call):
+            return tool.function(*args, **kwargs)
+        return gateway.run(engine.perform(call)).value
 
     async def awaitable(*args: Any, **kwargs: Any) -> Any:
         engine = gateway.engine
         call = engine.begin(tool, bind(*args, **kwargs), None, options)
-        value = value_at_once(engine, call)
-        return (await gateway.arun(engine.perform(call))).value if value is NO_HIT else value
+        try:
+            if kept := engine.recall(call):
+                return engine.cache.value(call, kept)
+        except Unfaithful:
+            pass  # the flow says why
+        if _is_under_way(call):
+            return await tool.function(*args, **kwargs)
+        return (await gateway.arun(engine.perform(call))).value
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return (gateway.aperform if tool.is_async else gateway.perform)(

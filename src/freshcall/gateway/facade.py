@@ -33,7 +33,13 @@ from freshcall.gateway.runtime import Runtime
 from freshcall.gateway.toolbox import Toolbox
 from freshcall.stores import default_url, open_store
 from freshcall.stores.split import SplitStore
-from freshcall.telemetry.settings import Settings, TelemetryFields, observers_for, parse_settings
+from freshcall.telemetry.settings import (
+    Settings,
+    TelemetryFields,
+    erase_observed,
+    observers_for,
+    parse_settings,
+)
 
 T = TypeVar("T")
 
@@ -45,7 +51,7 @@ class Gateway:
     """
 
     everyone: ClassVar["WeakSet[Gateway]"] = WeakSet()
-    stand_in: ClassVar[Callable[[str], tuple[Store, Clock]] | None] = None
+    stand_in: ClassVar[Callable[[Config], tuple[Store, Clock]] | None] = None
     """While `freshcall.testing.isolated` is active, where new gateways get their store and clock."""
 
     def __init__(
@@ -81,7 +87,7 @@ class Gateway:
         with located("telemetry"):
             self.telemetry: Settings = parse_settings(config.sections.get("telemetry", {}), config.folder)
         if Gateway.stand_in:
-            self.connect(*Gateway.stand_in(name))
+            self.connect(*Gateway.stand_in(self.config))
         else:
             clock = clock or Clock()
             self.connect(self._opened(store or default_url(name), ledger, clock), clock)
@@ -185,6 +191,7 @@ class Gateway:
             yield from purging.stamp(desk, marks.stamped_by_purge(tags=tags, **chosen), "invalidate")
             if erase:
                 yield from purging.erase(desk, chosen["user"], chosen.get("tenant"))
+                yield from erase_observed(self.engine, chosen["user"], chosen.get("tenant"))
         except StoreDown as error:
             raise StoreUnavailable(
                 f"The store is down ({error}), so this may not have taken effect."

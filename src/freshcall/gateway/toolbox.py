@@ -30,6 +30,8 @@ class Toolbox:
         self.config = config
         self.tools: dict[str, Tool[Any]] = {}
         self.counters = Counters(config.name)
+        self.attached: dict[type, Any] = {}
+        """What adapters keep for as long as the gateway lives: a program may build one for each request."""
         self._upstreams: dict[str, Upstream] = {}
 
     def __getitem__(self, name: str) -> Tool[Any]:
@@ -73,7 +75,7 @@ class Toolbox:
             )
         signature = Signature(function, name, getattr(policy, "pass_id_as", None))
         details = {"version": version_of(function), "description": inspect.getdoc(function) or ""}
-        home = self._home(function, is_read)
+        home = self.home_of(function, is_read)
         if is_read and name in self.tools and self.tools[name].function != function:
             home += (
                 random_token()
@@ -112,13 +114,7 @@ class Toolbox:
                 with located(self.config.path):
                     self._check_relations(tool, even_missing=True)
 
-    def _policy(self, name: str, upstream: str, given: Policy | None) -> tuple[Policy, tuple[object, ...]]:
-        """The policy, and where to look for a mistake in it."""
-        if given is None and (rule := self.config.rule_for(name, upstream)):
-            return rule.policy, (self.config.path, rule.key)
-        return given or Undeclared(), (name,)
-
-    def _home(self, function: Callable[..., Any], is_read: bool) -> str:
+    def home_of(self, function: Callable[..., Any], is_read: bool) -> str:
         """The default store is found by name alone, so unrelated programs can meet in it."""
         if self.config.store:
             return ""
@@ -126,6 +122,12 @@ class Toolbox:
             return os.path.realpath(file_of(function))
         program = getattr(sys.modules.get("__main__"), "__file__", None) or ""
         return repr([os.path.realpath(path) for path in (file_of(function), program, self.config.folder)])
+
+    def _policy(self, name: str, upstream: str, given: Policy | None) -> tuple[Policy, tuple[object, ...]]:
+        """The policy, and where to look for a mistake in it."""
+        if given is None and (rule := self.config.rule_for(name, upstream)):
+            return rule.policy, (self.config.path, rule.key)
+        return given or Undeclared(), (name,)
 
     def _add(
         self,

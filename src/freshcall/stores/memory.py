@@ -46,8 +46,7 @@ class MemoryStore:
     def look(self, cursor: Cursor, key: str, useless: int | None, claim: Claim | None) -> Found:
         with self._lock:
             changes, now = self.catch_up(cursor), self._clock.wall()
-            entry, expires = self._entries.get(key, (None, 0.0))
-            if entry and now < expires and entry.id != useless:
+            if (entry := self.peek(key)) and entry.id != useless:
                 return Found(changes, entry)
             token, until = self._claims.get(key, ("", 0.0))
             if now < until and (claim is None or claim.token != token):
@@ -55,6 +54,10 @@ class MemoryStore:
             if claim:
                 self._claims[key] = claim.token, now + claim.seconds
             return Found(changes)
+
+    def peek(self, key: str) -> Entry | None:
+        entry, expires = self._entries.get(key, (None, 0.0))
+        return entry if self._clock.wall() < expires else None
 
     def put(self, key: str, entry: Entry | None, seconds: float, claim: str | None) -> int:
         with self._lock:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 from freshcall.core.clock import Clock
 from freshcall.core.quantities import Duration, seconds
+from freshcall.gateway.config import Config
 from freshcall.gateway.facade import Gateway
 from freshcall.stores.memory import MemoryStore
 
@@ -37,13 +38,17 @@ class FakeClock(Clock):
 def isolated() -> Iterator[FakeClock]:
     """Put every gateway, made before or within the block, on an empty store in memory and a fake clock."""
     clock = FakeClock()
-    stores: defaultdict[str, MemoryStore] = defaultdict(lambda: MemoryStore(clock))
+    stores: defaultdict[object, MemoryStore] = defaultdict(lambda: MemoryStore(clock))
+
+    def stand_in(config: Config) -> tuple[MemoryStore, Clock]:
+        return stores[config.name, config.secret], clock  # one store refuses a second secret
+
     before = {gateway: gateway.runtime for gateway in Gateway.everyone}
-    outer, Gateway.stand_in = Gateway.stand_in, lambda name: (stores[name], clock)
+    outer, Gateway.stand_in = Gateway.stand_in, stand_in
     try:
         for gateway in before:
             gateway.close()
-            gateway.connect(stores[gateway.name], clock)
+            gateway.connect(*stand_in(gateway.config))
         yield clock
     finally:
         Gateway.stand_in = outer

@@ -23,7 +23,7 @@ class SqliteStore:
         clock, path = clock or Clock(), path.resolve()
         self._state = StateFile(path, clock)
         self._entries = EntryFile(path.with_name(f"{path.name}-cache"), clock, budget)
-        self.is_at = self._state.bell.is_at
+        self.is_at, self.peek = self._state.bell.is_at, self._entries.peek
 
     def look(self, cursor: Cursor, key: str, useless: int | None, claim: Claim | None) -> Found:
         return Found(self._state.catch_up(cursor), *self._entries.get(key, useless, claim))

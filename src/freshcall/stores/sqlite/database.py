@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from threading import Lock
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from freshcall.core.errors import StoreDown, WrongStore
 from freshcall.stores import forking
@@ -53,6 +53,17 @@ class Database:
                         self._disconnect(discard=self._is_disposable and code in _DAMAGED)
                     name = os.path.basename(self.path)
                     raise StoreDown(f"{name}: {getattr(error, 'strerror', None) or error}") from None
+        finally:
+            self._lock.release()
+
+    def glance(self, query: str, parameters: tuple[object, ...]) -> Any:
+        """A query's first row, or None if anything at all is in the way. `run` deals with that."""
+        if not self._lock.acquire(blocking=False):
+            return None
+        try:
+            return self._connection and self._connection.execute(query, parameters).fetchone()
+        except sqlite3.Error:
+            return None
         finally:
             self._lock.release()
 

@@ -18,6 +18,7 @@ _BYTES_IN_USE = """
     SELECT (page_count - freelist_count) * page_size
     FROM pragma_page_count, pragma_freelist_count, pragma_page_size
 """
+_ENTRY = "SELECT id, body FROM entries WHERE key = ? AND expires_at > ? AND id IS NOT ?"
 _SWEPT_AT_ONCE = 2000
 
 
@@ -28,12 +29,15 @@ class EntryFile:
         self._until_tidy = 0
         self._swept_to = 0
 
+    def peek(self, key: str) -> Entry | None:
+        row = self.database.glance(_ENTRY, (key, self._clock.wall(), None))
+        return Entry(*row) if row else None
+
     def get(self, key: str, useless: int | None, claim: Claim | None) -> tuple[Entry | None, str | None]:
         """The entry, or else a rival's token."""
 
         def look(connection: Connection) -> tuple[Entry | None, str | None]:
-            query = "SELECT id, body FROM entries WHERE key = ? AND expires_at > ? AND id IS NOT ?"
-            if row := connection.execute(query, [key, now, useless]).fetchone():
+            if row := connection.execute(_ENTRY, [key, now, useless]).fetchone():
                 return Entry(*row), None
             query = "SELECT max(token) FROM claims WHERE key = ? AND expires_at > ? AND token IS NOT ?"
             return None, connection.execute(query, [key, now, claim and claim.token]).fetchone()[0]
