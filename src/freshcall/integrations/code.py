@@ -1,0 +1,49 @@
+"""What a framework tool's Python code says about reusing its results."""
+
+import inspect
+from collections.abc import Callable, Collection, Iterator
+from types import CodeType
+from typing import Any
+
+from freshcall.core.packing import is_immutable
+
+
+def carries_handle(code: Any) -> bool:
+    """Whether it holds something, such as a connection, that a fingerprint cannot tell from another."""
+    return not _is_plain(code, set())
+
+
+def _is_plain(value: Any, seen: set[int]) -> bool:
+    if id(value) in seen or is_immutable(type(value)):
+        return True
+    seen.add(id(value))
+    if type(value) in (tuple, frozenset):
+        return all(_is_plain(item, seen) for item in value)
+    if not inspect.isfunction(value):
+        return False
+    try:
+        closed_over = [cell.cell_contents for cell in value.__closure__ or ()]
+    except ValueError:  # not assigned yet
+        return False
+    return all(_is_plain(each, seen) for each in closed_over)
+
+
+def mentions(function: Callable[..., Any] | None, names: Collection[str]) -> bool:
+    """Whether its own body uses one of these, which is how a tool gets context without a parameter."""
+    code = getattr(function and inspect.unwrap(function), "__code__", None)
+    return code is not None and any(name in names for name in _names_in(code))
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from (*code.co_names, *code.co_freevars)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+def takes_more_than(function: Callable[..., Any] | None, described: Collection[str]) -> bool:
+    """Whether it has a parameter that the model does not fill. Unknown code may have."""
+    return function is None or any(
+        parameter.name not in described and parameter.kind is not parameter.VAR_KEYWORD
+        for parameter in inspect.signature(function).parameters.values()
+    )

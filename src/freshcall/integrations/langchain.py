@@ -1,0 +1,227 @@
+"""LangChain and LangGraph: a middleware for `create_agent`, whose tool hooks also fit a `ToolNode`.
+
+It never answers in the handler's place. It hands on a copy of the tool whose body goes through the gateway,
+so validation, callbacks and other middleware run on hits too, and a retry passes the ledger.
+"""
+
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from functools import cache, wraps
+from types import MethodType
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool, StructuredTool, Tool
+from langchain_core.tools.base import _get_runnable_config_param, get_all_basemodel_annotations
+from langchain_core.utils.function_calling import convert_to_openai_function
+from langgraph.prebuilt.tool_node import ToolCallRequest
+
+from freshcall.core.errors import BadArguments
+from freshcall.core.hashing import random_token
+from freshcall.core.parameters import Arguments
+from freshcall.core.result import Result
+from freshcall.engine.frame import FRAME
+from freshcall.gateway.facade import Gateway
+from freshcall.integrations import adapter, code
+from freshcall.integrations.adapter import Adapter, Binding, CallerFrom, Invocation
+from freshcall.integrations.langchain_values import LangChainDialect, packed, unpacked
+from freshcall.integrations.roster import Description, Member, Policies
+
+_AMBIENT = ("get_runtime", "get_config", "get_store", "ensure_config")
+_DIALECT = LangChainDialect()
+
+
+class Freshcall(AgentMiddleware[Any, Any]):
+    """`caller` gets the run's `Runtime` or `ToolRuntime`."""
+
+    def __init__(
+        self,
+        gateway: Gateway,
+        caller: CallerFrom | None = None,
+        *,
+        policies: Policies | None = None,
+        upstream: str | None = None,
+    ) -> None:
+        self._adapter = Adapter(gateway, caller, policies, upstream, _DIALECT)
+
+    def offered(self, tools: Sequence[Any], runtime: Any) -> list[Any]:
+        """The tools as this caller's model should see them: for `bind_tools` in a graph of your own."""
+        front = self._adapter
+        members = [_member(front, tool, False) if isinstance(tool, BaseTool) else None for tool in tools]
+        front.roster.warn_of_typos([member for member in members if member])
+        return [
+            tool.model_copy(update={"args_schema": member.schema}) if member and member.schema else tool
+            for tool, member in zip(tools, members, strict=True)
+            if member is None or front.is_visible(member, runtime)
+        ]
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
+        return handler(request.override(tools=self.offered(request.tools, request.runtime)))
+
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
+        return await self.wrap_model_call(request, handler)
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
+        if request.tool is None:
+            return handler(request)
+        visit = _Visit(self._adapter, request, handler, is_async=False)
+        return visit.annotated(handler(visit.routed()))
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Awaitable[Any]]) -> Any:
+        if request.tool is None:
+            return await handler(request)
+        visit = _Visit(self._adapter, request, handler, is_async=True)
+        return visit.annotated(await handler(visit.routed()))
+
+
+class _Visit:
+    """One tool call of the model."""
+
+    def __init__(self, front: Adapter, request: ToolCallRequest, handler: Any, is_async: bool) -> None:
+        self._front, self._request, self._handler, self._is_async = front, request, handler, is_async
+        self._tool: Any = request.tool
+        self._member = _member(front, self._tool, is_async)
+        self._own, self._ours = adapter.split(self._member, request.tool_call["args"])
+        self._notes: str | None = None
+
+    def routed(self) -> ToolCallRequest:
+        return self._request_for(self._tool, self._own, self._arun if self._is_async else self._run)
+
+    def annotated(self, output: Any) -> Any:
+        if self._notes and isinstance(output, ToolMessage):
+            content, notes = output.content, self._notes
+            text = {"type": "text", "text": notes}
+            output.content = f"{content}\n\n{notes}" if isinstance(content, str) else [*content, text]
+        return output
+
+    def _run(self, *positional: Any, **given: Any) -> Any:
+        try:
+            return self._response(self._front.perform(self._invocation(positional, given)))
+        except Exception as error:
+            return self._refusal(error)
+
+    async def _arun(self, *positional: Any, **given: Any) -> Any:
+        try:
+            return self._response(await self._front.aperform(self._invocation(positional, given)))
+        except Exception as error:
+            return self._refusal(error)
+
+    def _invocation(self, positional: tuple[Any, ...], given: Arguments) -> Invocation:
+        member, runtime = self._member, self._request.runtime
+        unnamed = dict(zip(member.tool.parameters.names, positional, strict=False))
+
+        def run(arguments: Arguments) -> Any:
+            named = {name: arguments.get(name, value) for name, value in given.items()}
+            handles = {name: given[name] for name in member.described.handles if name in given}
+            return self._body(self._tool, *map(arguments.get, unnamed), **named | handles)
+
+        # The model's own names count too, since validation renames aliases.
+        said = self._own | unnamed | given
+        for name in (*member.described.handles, *member.tool.hidden):
+            said.pop(name, None)
+        names = adapter.peers_of(member)
+        peers = {tool.name: self._peer(tool) for tool in runtime.tools if tool.name in names} if names else {}
+        caller = self._front.caller(runtime)
+        return Invocation(Binding(member, run), said | self._ours, caller, self._place, peers=peers)
+
+    def _body(self, tool: Any, /, *positional: Any, **given: Any) -> Any:
+        def finished(response: Any) -> Any:
+            scratchpad = self._request.runtime.config.get("configurable", {}).get("__pregel_scratchpad")
+            if getattr(scratchpad, "resume", None) and (frame := FRAME.get()):
+                frame.obstacle = "it may rest on the answer to an interrupt"
+            return packed(response, tool.response_format == "content_and_artifact")
+
+        return _then(
+            (tool._arun if self._is_async else tool._run)(*positional, **given), finished, self._is_async
+        )
+
+    def _peer(self, tool: Any) -> Binding:
+        """A read for this write. The handler gives it its injected arguments."""
+        member = _member(self._front, tool, self._is_async)
+
+        def run(arguments: Arguments) -> Any:
+            values = []
+
+            def kept(value: Any) -> Any:
+                values.append(value)
+                return unpacked(value, self._request.tool_call["id"])
+
+            def body(*positional: Any, **given: Any) -> Any:
+                return _then(self._body(tool, *positional, **given), kept, self._is_async)
+
+            def last(output: Any) -> Any:
+                if not values:
+                    raise BadArguments(f"{tool.name} gave no result.")
+                return values[-1]
+
+            request = self._request_for(tool, adapter.known_to(member, arguments), body)
+            return _then(self._handler(request), last, self._is_async)
+
+        return Binding(member, run)
+
+    def _request_for(self, tool: Any, arguments: Arguments, body: Callable[..., Any]) -> ToolCallRequest:
+        name = "_arun" if self._is_async else "_run"
+        changes: dict[str, Any] = {name: MethodType(_shaped_like(getattr(type(tool), name)), body)}
+        if self._is_async and getattr(tool, "coroutine", True) is None:
+            changes["coroutine"] = body  # or `ainvoke` would go to `_run`
+        call = {**self._request.tool_call, "name": tool.name, "args": arguments}
+        return self._request.override(tool=tool.model_copy(update=changes), tool_call=call)  # type: ignore[arg-type]
+
+    def _place(self) -> object:
+        """A task's ID comes from its checkpoint, so it holds across retries and resumes."""
+        task = self._request.runtime.execution_info
+        return (task.task_id if task else random_token()), self._request.tool_call["id"]
+
+    def _response(self, result: Result[Any]) -> Any:
+        self._notes, value = adapter.notes_on(result, self._tool.return_direct), adapter.acknowledged(result)
+        return unpacked(value, self._request.tool_call["id"]) if value is result.value else self._alone(value)
+
+    def _refusal(self, error: Exception) -> Any:
+        self._notes, call = adapter.doubt_about(error), self._request.tool_call
+        if text := adapter.text_for_model(error):
+            return self._alone(ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error"))
+        raise error
+
+    def _alone(self, content: Any) -> Any:
+        return (content, None) if self._tool.response_format == "content_and_artifact" else content
+
+
+def _then(outcome: Any, step: Callable[[Any], Any], is_async: bool) -> Any:
+    async def later() -> Any:
+        return step(await outcome)
+
+    return later() if is_async else step(outcome)
+
+
+@cache
+def _shaped_like(method: Callable[..., Any]) -> Callable[..., Any]:
+    """LangChain reads a method's signature to see whether it wants the config and the run manager."""
+
+    @wraps(method)
+    def call(body: Callable[..., Any], /, *positional: Any, **given: Any) -> Any:
+        return body(*positional, **given)
+
+    return call
+
+
+def _member(front: Adapter, tool: Any, is_async: bool) -> Member:
+    function = None
+    if type(tool) in (StructuredTool, Tool):
+        function = (is_async and tool.coroutine) or tool.func or tool.coroutine
+    return front.roster.member(tool.name, function or tool, lambda: _described(tool, function), is_async)
+
+
+def _described(tool: BaseTool, function: Callable[..., Any] | None) -> Description:
+    schema = convert_to_openai_function(tool)["parameters"]
+    function = function or (tool._run if type(tool)._arun is BaseTool._arun else tool._arun)
+    fields = get_all_basemodel_annotations(tool.args_schema) if isinstance(tool.args_schema, type) else {}
+    names = dict.fromkeys([*fields, *inspect.signature(function).parameters])
+    injected = names.keys() - tool._filter_injected_args(names).keys() - {"run_manager", "callbacks"}
+    takes_context = bool(
+        injected or _get_runnable_config_param(function) or code.mentions(function, _AMBIENT)
+    )
+    configs = filter(None, map(_get_runnable_config_param, (tool._run, tool._arun)))
+    return Description(
+        schema, function, takes_context, tool.description, (*injected, *configs, "run_manager")
+    )

@@ -1,0 +1,217 @@
+"""The OpenAI Agents SDK. It has no tool middleware, so each function tool is wrapped."""
+
+import dataclasses
+import inspect
+import json
+import re
+from collections.abc import Callable, Iterable
+from copy import copy
+from typing import Any
+
+from agents import FunctionTool, ItemHelpers, ToolOutputText
+from agents.tool import (
+    _FailureHandlingFunctionToolInvoker,
+    maybe_invoke_function_tool_failure_error_function,
+    set_function_tool_failure_error_function,
+)
+from agents.tool_context import ToolContext
+from pydantic_core import to_json
+
+from freshcall.core.errors import ConfigError, NoCaller
+from freshcall.core.hashing import random_token
+from freshcall.core.parameters import Arguments
+from freshcall.core.plain import parsed
+from freshcall.core.result import Result
+from freshcall.core.policy import Undeclared
+from freshcall.gateway.facade import Gateway
+from freshcall.integrations import adapter, code
+from freshcall.integrations.adapter import Adapter, Binding, CallerFrom, Invocation
+from freshcall.integrations.roster import Description, FrameworkDialect, Policies
+
+# OpenAI's and Anthropic's IDs and UUIDs match. "call_0" and "functions.pay:0", which recur, do not.
+_RANDOM_ID = re.compile(r"(?=[a-zA-Z-]*\d)[a-zA-Z\d-]{20,}")
+
+
+class Text(str):
+    """What the model is shown. The SDK has no place for notes beside a value, so `value` has the tool's own."""
+
+    value: Any
+
+
+class Blocks(list[Any]):
+    """Like `Text`, for a tool that returns images, files or several texts."""
+
+    value: Any
+
+
+class AgentsDialect(FrameworkDialect):
+    def data(self, value: Any) -> Any:
+        return super().data(value.text if isinstance(value, ToolOutputText) else value)
+
+    def cut(self, value: Any, redaction: Callable[[Any], Any]) -> Any:
+        if not ItemHelpers._convert_tool_output_as_structured(value):
+            return redaction(value)
+        blocks = map(ItemHelpers._maybe_get_output_as_structured_function_output, _listed(value))
+        return [
+            ToolOutputText(text=redaction(it.text)) if isinstance(it, ToolOutputText) else it for it in blocks
+        ]
+
+
+_DIALECT = AgentsDialect()
+
+
+class Freshcall:
+    """`caller` gets the run's `RunContextWrapper`. So does `request`, which names the user's request."""
+
+    def __init__(
+        self,
+        gateway: Gateway,
+        caller: CallerFrom | None = None,
+        *,
+        policies: Policies | None = None,
+        upstream: str | None = None,
+        request: Callable[[Any], str] | None = None,
+    ) -> None:
+        self._adapter, self._request = Adapter(gateway, caller, policies, upstream, _DIALECT), request
+
+    def tools(self, tools: Iterable[Any]) -> list[Any]:
+        """Copies of an agent's function tools that go through the gateway. The others stay as they are."""
+        peers: dict[str, _Wrapper] = {}
+        routed = [
+            _Wrapper(self, it, peers).outer()
+            if isinstance(it, FunctionTool) and not it._is_agent_tool
+            else it
+            for it in tools
+        ]
+        self._adapter.roster.warn_of_typos([wrapper.member for wrapper in peers.values()])
+        return routed
+
+
+class _Wrapper:
+    def __init__(self, front: Freshcall, tool: FunctionTool, peers: dict[str, "_Wrapper"]) -> None:
+        self._adapter, self._request, self._tool, self._peers = front._adapter, front._request, tool, peers
+        # Left to itself the SDK turns an exception into a sentence, which would pass for a result.
+        self._raising = set_function_tool_failure_error_function(copy(tool), None)
+        function, schema = getattr(tool, "__wrapped__", None), tool.params_json_schema
+        takes_context = code.takes_more_than(function, schema.get("properties", ()))
+        described = Description(schema, function or tool.on_invoke_tool, takes_context, tool.description)
+        self.member = self._adapter.roster.member(tool.qualified_name, function or tool, lambda: described)
+        self._is_worded = not isinstance(self.member.tool.policy, Undeclared)
+        """Whether its results can carry notes. They are then always text, so that a hit equals a miss."""
+        peers[tool.qualified_name] = self
+
+    def outer(self) -> FunctionTool:
+        outer, invoker = copy(self._tool), self._tool.on_invoke_tool
+
+        async def invoke(context: ToolContext[Any], arguments: str) -> Any:
+            return await self._invoke(context, arguments)
+
+        # The SDK inspects the invoker on every call, and hints that it must resolve make that slow.
+        invoke.__annotations__ = {}
+        outer.on_invoke_tool = invoke
+        if isinstance(invoker, _FailureHandlingFunctionToolInvoker):
+            # `needs_approval` trusts its arguments only if validation leaves them as they are.
+            prepare = lambda text, name: invoker.prepare_arguments(self._without_ours(text), name)  # noqa: E731
+            invoke.__dict__["__agents_prepare_arguments__"] = prepare
+            outer.on_invoke_tool = _FailureHandlingFunctionToolInvoker(invoke, invoker._on_handled_error)
+        outer.params_json_schema = self.member.schema or outer.params_json_schema
+        if self.member.tool.permissions:
+            outer.is_enabled = self._is_enabled
+        if self._is_worded:
+            outer.output_json_schema = outer._output_type_adapter = None
+            outer.tool_output_guardrails = [
+                dataclasses.replace(
+                    each, name=each.get_name(), guardrail_function=_typed(each.guardrail_function)
+                )
+                for each in outer.tool_output_guardrails or ()
+            ] or None
+            if outer.custom_data_extractor:
+                outer.custom_data_extractor = _typed(outer.custom_data_extractor)
+        return copy(outer)  # which binds the invoker, and makes the schema strict if the tool is
+
+    async def _is_enabled(self, context: Any, agent: Any) -> bool:
+        own = self._tool.is_enabled
+        verdict = self._adapter.is_visible(self.member, context) and (
+            own(context, agent) if callable(own) else own
+        )
+        return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+
+    async def _invoke(self, context: ToolContext[Any], arguments: str) -> Any:
+        caller, said = self._adapter.caller(context), parsed(arguments or "{}")
+        context._function_tool_arguments = None
+        if not isinstance(said, dict):
+            return f"Error: The arguments for {self._tool.name} are not a JSON object. Try again."
+        try:
+            names = adapter.peers_of(self.member)
+            peers = {name: self._peers[name]._bound(context) for name in names if name in self._peers}
+            call = Invocation(self._bound(context), said, caller, lambda: self._place(context), peers=peers)
+            result = await self._adapter.aperform(call)
+        except Exception as error:
+            if text := adapter.text_for_model(error):
+                return text
+            if (doubt := adapter.doubt_about(error)) and (text := await self._worded(context, error)):
+                return f"{text}\n{doubt}"
+            if isinstance(error, NoCaller | ConfigError):  # the SDK would hide it behind a fixed sentence
+                self._adapter.roster.warn_once(str(error))
+            raise
+        return self._reply(context, result) if self._is_worded else result.value
+
+    async def _worded(self, context: ToolContext[Any], error: Exception) -> str | None:
+        return await maybe_invoke_function_tool_failure_error_function(
+            function_tool=self._tool, context=context, error=error
+        )
+
+    def _bound(self, context: ToolContext[Any]) -> Binding:
+        def run(arguments: Arguments) -> Any:
+            return self._raising.on_invoke_tool(context, json.dumps(arguments))
+
+        return Binding(self.member, run)
+
+    def _place(self, context: ToolContext[Any]) -> object:
+        """A run has no ID that outlives its process, so a call's ID must be unique, or `request` given."""
+        ids = f"{context.tool_call_id} {context.tool_call and context.tool_call.id}"
+        if self._request:
+            return self._request(context), context.usage.requests, ids
+        return ids if _RANDOM_ID.search(ids) else random_token()
+
+    def _reply(self, context: ToolContext[Any], result: Result[Any]) -> Any:
+        value, is_final = adapter.acknowledged(result), self._is_final(context)
+        notes, tool = adapter.notes_on(result, is_final), self._tool
+        if is_final and not notes:
+            return value
+        reply: Text | Blocks
+        if not tool.output_json_schema and ItemHelpers._convert_tool_output_as_structured(value):
+            reply = Blocks([*_listed(value), *([ToolOutputText(text=notes)] if notes else [])])
+        else:
+            is_json = tool.output_json_schema and not isinstance(value, str)
+            text = to_json(value, by_alias=True).decode() if is_json else str(value)
+            reply = Text(f"{text}\n\n{notes}" if notes else text)
+        reply.value = value
+        return reply
+
+    def _is_final(self, context: ToolContext[Any]) -> bool:
+        """Whether a program, and not the model, reads the result."""
+        behavior = getattr(context.agent, "tool_use_behavior", "run_llm_again")
+        if getattr(getattr(context.tool_call, "caller", None), "type", None) == "program":
+            return True
+        if isinstance(behavior, dict):
+            return self._tool.name in behavior.get("stop_at_tool_names", ())
+        return bool(behavior != "run_llm_again")
+
+    def _without_ours(self, arguments: str) -> str:
+        said = parsed(arguments)
+        return json.dumps(adapter.split(self.member, said)[0]) if isinstance(said, dict) else arguments
+
+
+def _listed(blocks: Any) -> list[Any]:
+    return list(blocks) if isinstance(blocks, list | tuple) else [blocks]
+
+
+def _typed(hook: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """The hook, given the tool's own value in place of the model's text."""
+
+    def typed(data: Any) -> Any:
+        is_reply = isinstance(data.output, Text | Blocks)
+        return hook(dataclasses.replace(data, output=data.output.value) if is_reply else data)
+
+    return typed
