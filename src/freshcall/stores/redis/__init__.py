@@ -62,6 +62,9 @@ class RedisStore:
             changes, wire.entry_in(entry) if entry else None, rival and rival.decode(errors="replace")
         )
 
+    def peek(self, key: str) -> Entry | None:
+        return None
+
     def put(self, key: str, entry: Entry | None, seconds: float, claim: str | None) -> int:
         """Redis does not say what it evicts."""
         keys = self._entry_keys(key)

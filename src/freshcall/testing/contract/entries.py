@@ -28,6 +28,20 @@ class EntriesContract(Fixtures):
         pass_time(PAST_BRIEF)
         assert look(store) == (None, None)
 
+    def test_a_peek_gives_the_latest_entry_or_nothing(
+        self, store: Store, other: Store, pass_time: PassTime
+    ) -> None:
+        assert store.peek("k") is None
+        for entry in (ENTRY, Entry(8, b"later")):
+            other.put("k", entry, LONG, None)
+            assert look(store) == (entry, None)
+            assert store.peek("k") in ((entry, None) if store.is_remote else (entry,))
+        other.drop("k")
+        assert store.peek("k") is None
+        store.put("k", ENTRY, BRIEF, None)
+        pass_time(PAST_BRIEF)
+        assert store.peek("k") is None
+
     def test_only_the_useless_entry_is_left_out(self, store: Store) -> None:
         store.put("k", Entry(2**62, b""), LONG, None)
         assert look(store, useless=2**62) == (None, None)

@@ -157,3 +157,4 @@ class WholeContract(Fixtures):
             with suppress(StoreDown):
                 optional()
         assert not store.is_at(*start)
+        assert store.peek("k") is None
