@@ -55,6 +55,14 @@ def test_of_several_writes_the_one_that_brought_the_new_value_is_blamed(replay):
     )
 
 
+@pytest.mark.parametrize(("outcome", "wrong"), [("rate_limited", 0), ("timeout", 0), ("denied", 1)])
+def test_a_hit_is_not_wrong_for_an_outage_of_the_origin(replay, outcome, wrong):
+    records = timed(get("a"), get(None, at=1), get("a", at=2))
+    records[1] |= {"outcome": outcome, "error": "HttpError"}
+    report = replay(records, READ)
+    assert (report.hits, report.wrong_hits, report.references.flush_on_write.wrong_hits) == (2, wrong, wrong)
+
+
 def test_evictions_are_noted(replay):
     report = replay(untimed(*(get("a", id) for id in range(50))), f'limits.memory = "20KB"\n{READ}')
     assert any("did not fit in limits.memory" in note for note in report.notes)

@@ -1,6 +1,7 @@
 """`freshcall simulate`. It does without Typer, whose import takes as long as replaying a small log."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -60,6 +61,7 @@ def main(argv: list[str]) -> int:
     has_default = bool(os.environ.get("FRESHCALL_CONFIG")) or Path("freshcall.toml").exists()
     policy = open_config(config) if config or (has_default and not suggest) else Config(name="simulation")
     caller = Caller(user=options.user) if options.user else policy.caller
+    gc.set_threshold(100_000)  # a replay makes many objects, and next to no cycles
     with _progress(logs) as advance:
         log = Log(logs, caller=caller, per_conversation=options.per_conversation, on_progress=advance)
         calls = list(log) if suggest else None

@@ -6,7 +6,7 @@ from typing import Any
 
 from freshcall.core.caller import Caller
 from freshcall.core.errors import ConfigError
-from freshcall.core.outcomes import MAY_STILL_ACT, Outcome
+from freshcall.core.outcomes import MAY_STILL_ACT, OUTAGES, Outcome
 from freshcall.core.policy import Policy, ReadPolicy, Undeclared
 from freshcall.core.result import Status
 from freshcall.engine.call import Call, Options
@@ -25,6 +25,8 @@ MOST_TOOLS = 10_000
 
 _NO_RECEIPT = Options(mint=False)
 _MISS = object()
+_SAY_NOTHING = OUTAGES | MAY_STILL_ACT
+"""Of the data. Shadow mode does not hold these against a hit either."""
 
 
 class _Part:
@@ -38,7 +40,8 @@ class _Part:
         self.reads = kind == "read" or (kind == "undeclared" and sounds_like_read(tool.name))
         """To the references, which have to say what there is to gain before any policy exists."""
         self.is_on_trial = isinstance(policy, ReadPolicy) and (policy.mode == "shadow" or policy.rollout < 1)
-        self.flushes = not self.reads and tool.policy.changes != ()
+        self.reaches_cache = kind == "read" or tool.policy.changes != ()
+        self.flushes = self.reaches_cache and not self.reads
 
 
 class Replay:
@@ -63,17 +66,16 @@ class Replay:
             value = tool.dialect.cut(value, tool.redaction)
         key, result, user = _key_of(call, recorded), digest(value), (recorded.tenant, recorded.user)
         tally.calls += 1
-        self._references.score(tally.references, user, key, result, part.reads)
+        is_outage = recorded.failure in _SAY_NOTHING
+        if not is_outage:
+            self._references.score(tally.references, user, key, result, part.reads)
         if part.flushes:
             self._references.flush(user)
-        reused = self._perform(call, recorded)
+        reused = self._perform(call, recorded) if part.reaches_cache and stage.has_reads else _MISS
         if reused is not _MISS:
             tally.hits += 1
-            if (
-                recorded.from_origin
-                and not (type(value) is str and reused == value)
-                and digest(reused) != result
-            ):
+            is_evidence = recorded.from_origin and not is_outage
+            if is_evidence and not (type(value) is str and reused == value) and digest(reused) != result:
                 tally.wrong_hits += 1
                 self._witness.wrong_hit(recorded, key, reused, value)
                 return

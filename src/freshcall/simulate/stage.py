@@ -37,6 +37,9 @@ class Stage:
         self.playing: RecordedCall
         """The call that the origin answers from."""
         self._config, self._toolbox, self._now = config, Toolbox(config), 0.0
+        tables = [config.tools, *(upstream.tools for upstream in config.upstreams.values())]
+        self._policies = [rule.policy for table in tables for rule in table.values()]
+        self.has_reads = any(isinstance(policy, ReadPolicy) for policy in self._policies)
         self.widened: set[str] = set()
         self.clock = FakeClock()
         self.clock.wall = self.clock.monotonic = lambda: self._now
@@ -70,8 +73,7 @@ class Stage:
 
     def _for_hashed_callers(self, policy: Policy) -> Policy:
         """A hashed user in `cart:{caller.user}` would never meet another tool's `cart:{user_id}`."""
-        tables = [self._config.tools, *(upstream.tools for upstream in self._config.upstreams.values())]
-        every = [tag for table in tables for rule in table.values() for tag in _tags_of(rule.policy)]
+        every = [tag for each in self._policies for tag in _tags_of(each)]
         in_clear = {_family(tag) for tag in every if not _names_caller(tag) and normal(tag.text)[-1] != "*"}
         wide = {tag for tag in _tags_of(policy) if _names_caller(tag) and _family(tag) in in_clear}
         if not wide:
@@ -119,6 +121,7 @@ def _as_replayed(policy: Policy) -> Policy:
             stale_if_error=0.0,
             permissions=frozenset(),
             timeout=None,
+            sensitive=True,  # kept in the memory tier alone, which spares each miss its visit to the store
         )
     assert isinstance(policy, WritePolicy)
     return Undeclared(changes=policy.changes, classify=policy.classify, cost=policy.cost)
