@@ -12,6 +12,7 @@ from freshcall import Caller
 from freshcall.core.errors import ConfigError
 from freshcall.feeds import Changed
 from freshcall.feeds.postgres import Postgres, stream
+from freshcall.feeds.postgres.catalog import Catalog
 from freshcall.feeds.postgres.pgoutput import Decoder
 from freshcall.feeds.postgres.tables import as_tables
 from tests.feeds.servers import PostgreSQL
@@ -112,6 +113,58 @@ def test_old_and_new_values_of_any_column_within_its_tenant(follow, sql, gateway
     assert [customers.is_hit("bob"), customers.is_hit("cy", outsider), paid.is_hit(False)] == [True] * 3
 
 
+def test_a_domain_is_as_exact_as_its_base_type(follow, sql, gateway):
+    sql("""
+        CREATE DOMAIN price AS numeric(8, 2); CREATE DOMAIN flag AS bool; CREATE TYPE size AS ENUM ('s', 'm');
+        CREATE TABLE offers (price price, flag flag, size size, sizes size[]);
+        ALTER TABLE offers REPLICA IDENTITY FULL; ALTER PUBLICATION freshcall ADD TABLE offers
+    """)
+    named = {"price": 5, "flag": True, "size": "s", "sizes": "s"}
+    follow({"offers": [f"{column}:{{{column}}}" for column in named]})
+    reads = {column: Reads(gateway, column) for column in named}
+    for column, key in [*named.items(), ("flag", False), ("size", "m")]:
+        reads[column].warm(key)
+    sql("INSERT INTO offers VALUES (5, true, 's', '{s, m}')")
+    for column, key in named.items():
+        reads[column].until_miss(key)
+    assert [reads["flag"].is_hit(False), reads["size"].is_hit("m")] == [True, True]
+
+
+def test_a_row_of_a_table_that_inherits_counts_as_its_parent_s(follow, sql, orders):
+    sql("CREATE TABLE old (PRIMARY KEY (id)) INHERITS (orders); ALTER PUBLICATION freshcall ADD TABLE old")
+    sql("INSERT INTO old VALUES (3, 'open')")
+    follow()
+    orders.warm(1, 3)
+    sql("UPDATE orders SET status = 'shipped' WHERE id = 3")
+    assert orders.until_miss(3).value == [("shipped",)]
+    assert orders.is_hit(1)
+
+
+def test_changes_that_are_not_in_the_stream_outdate_the_table_s_families(follow, sql, gateway):
+    feeds, items = follow({'"Stock".items': "sku:{sku}"}), Reads(gateway, "sku")
+    for statement in (
+        "TRUNCATE part",
+        "ALTER TABLE items ADD COLUMN price int DEFAULT 5",
+        "ALTER TABLE items RENAME price TO cost",
+        "ALTER TABLE items DETACH PARTITION part",
+        "ALTER TABLE items ATTACH PARTITION part FOR VALUES WITH (MODULUS 1, REMAINDER 0)",
+        "ALTER PUBLICATION freshcall DROP TABLE items; ALTER PUBLICATION freshcall ADD TABLE items",
+    ):
+        items.warm("S1")
+        sql(f'SET search_path = "Stock"; {statement}')
+        items.until_miss("S1")
+    assert feeds.statuses()[0].disconnects == 0
+
+
+def test_routine_upkeep_is_no_change(server, database, sql):
+    with closing(psycopg2.connect(server.url(database))) as connection:
+        connection.autocommit = True
+        catalog = Catalog(connection.cursor(), "freshcall", as_tables(ORDERS))
+        for statement in ("UPDATE orders SET paid = true", "VACUUM ANALYZE orders", "TRUNCATE grants"):
+            sql(statement)
+        assert catalog.changes() == []
+
+
 def test_a_grant_outdates_its_user_and_a_load_its_data_version(follow, sql, gateway):
     feeds = follow({"grants": {"user": "login"}, "loads": {"version": "version"}})
     reads, bob, analyst = (
@@ -175,8 +228,7 @@ def test_the_slot_keeps_up_with_changes_that_are_not_its_own(server, follow, sql
     until(lambda: sql(f"SELECT 1 FROM pg_replication_slots WHERE confirmed_flush_lsn >= '{end}'"), 20)
 
 
-def test_a_table_that_leaves_the_publication_is_noticed(follow, sql, orders, monkeypatch):
-    monkeypatch.setattr(stream, "CHECK_EVERY", 0)
+def test_a_table_that_leaves_the_publication_is_noticed(follow, sql, orders):
     feeds = follow()
     orders.warm(1)
     sql("ALTER PUBLICATION freshcall DROP TABLE orders")
@@ -192,6 +244,9 @@ def test_a_table_that_leaves_the_publication_is_noticed(follow, sql, orders, mon
         ("SELECT", {"unpublished": "thing:{id}"}),
         ("SELECT", {"orders": "customer:{customer}"}),
         ("ALTER TABLE orders DROP CONSTRAINT orders_pkey", ORDERS),
+        ("CREATE TABLE heir (PRIMARY KEY (id)) INHERITS (orders)", ORDERS),
+        ('ALTER TABLE "Stock".part SET UNLOGGED', {'"Stock".items': "sku:{sku}"}),
+        ('ALTER TABLE "Stock".part REPLICA IDENTITY NOTHING', {'"Stock".items': "sku:{sku}"}),
     ],
 )
 def test_the_fix_that_a_failed_start_names_works(follow, sql, setup, tables):
@@ -202,11 +257,24 @@ def test_the_fix_that_a_failed_start_names_works(follow, sql, setup, tables):
     assert follow(tables).statuses()[0].in_sync
 
 
+@pytest.mark.parametrize("tag", ["note:{id}", "note:*"])
+def test_following_the_advice_never_stops_the_application_s_updates(follow, sql, tag):
+    sql("DROP PUBLICATION freshcall; CREATE TABLE notes (id int); INSERT INTO notes VALUES (1)")
+    for _ in range(2):
+        with pytest.raises(ConfigError) as raised:
+            follow({"notes": tag})
+        sql(str(raised.value).partition(" run ")[2])
+        sql("UPDATE notes SET id = 2")
+    assert follow({"notes": tag}).statuses()[0].in_sync
+
+
 def test_other_mistakes_fail_at_start(follow, sql):
+    sql("CREATE VIEW recent AS TABLE orders")
     for settings, advice in [
         ({"user": "plain"}, "ALTER ROLE plain REPLICATION"),
         ({"user": "nobody"}, "check the user"),
         ({"tables": {"order": "order:{id}"}}, "no such table"),
+        ({"tables": {"recent": "order:{id}"}}, "not a plain table"),
         ({"tables": {"orders": "order:{idd}"}}, "did you mean 'id'"),
         ({"tables": {'"Stock".items': "sku:{sku}"}, "user": "follower"}, "GRANT it USAGE"),
     ]:
@@ -224,7 +292,7 @@ def test_a_wrong_wal_level_fails_at_start_with_the_fix(gateway, running):
 
 @given(st.sampled_from(b"IUD"), st.binary(max_size=40))
 def test_a_damaged_row_is_never_ignored(kind, rest):
-    decoder = Decoder({7: as_tables(ORDERS)["orders"]})
+    decoder = Decoder({7: as_tables(ORDERS)["orders"]}, {23: False})
     assert decoder.read(b"R\0\0\0\7public\0orders\0d\0\1\1id\0\0\0\0\x17\xff\xff\xff\xff") == []
     assert decoder.read(b"I\0\0\0\7N\0\1t\0\0\0\x0242") == [Changed({"order:42"})]
     assert decoder.read(bytes([kind]) + b"\0\0\0\7" + rest)

@@ -12,9 +12,6 @@ MOST_ROWS = 1000
 """A transaction that changes more rows of a table outdates that table's whole families."""
 
 _YEAR_2000 = 946_684_800
-_BOOLEAN, _FIRST_CUSTOM_TYPE = 16, 16384
-_SPELLED_ALIKE = {18, 19, 20, 21, 23, 25, 26, 1042, 1043, 1082, 2950}
-"""Integers, text, date and uuid. A timestamp or a numeric has many spellings, so it counts as not known."""
 
 
 class Begin(NamedTuple):
@@ -22,9 +19,12 @@ class Begin(NamedTuple):
 
 
 class Decoder:
-    def __init__(self, tables: Mapping[int, Table]) -> None:
-        """`tables` are by their OID."""
-        self._tables = tables
+    def __init__(self, tables: Mapping[int, Table], exact_types: Mapping[int, bool]) -> None:
+        """Both are by OID. `exact_types` are those with one spelling, and say whether they are booleans.
+
+        A value of another type, such as a timestamp or a numeric, counts as not known.
+        """
+        self._tables, self._exact_types = tables, exact_types
         self._columns: dict[int, list[tuple[str, int]]] = {}
         self._rows: Counter[int] = Counter()
         self._at: float | None = None
@@ -64,7 +64,7 @@ class Decoder:
         """The old row, if it was sent, and the new one."""
         wanted, offset, versions = self._tables[oid].columns, 5, list[Values]()
         while offset < len(message) or not versions:
-            (count,), row = struct.unpack_from("!H", message, offset + 1), dict[str, str | None]()
+            (count,), row = struct.unpack_from("!H", message, offset + 1), dict[str, str]()
             offset += 3
             for place in range(count):
                 (name, type_oid), form = self._columns[oid][place], message[offset]
@@ -73,8 +73,9 @@ class Decoder:
                     (size,) = struct.unpack_from("!I", message, offset)
                     if (offset := offset + 4 + size) > len(message):
                         raise ValueError(size)
-                    if name in wanted:
-                        row[name] = _spelled(message[offset - size : offset].decode(), type_oid)
+                    if name in wanted and type_oid in self._exact_types:
+                        text = message[offset - size : offset].decode()
+                        row[name] = str(text == "t") if self._exact_types[type_oid] else text.rstrip()
                 elif form not in b"nu":  # null, unchanged
                     raise ValueError(form)
             if row not in versions:
@@ -91,9 +92,3 @@ def _columns(message: bytes) -> list[tuple[str, int]]:
         columns.append((message[offset + 1 : end].decode(), struct.unpack_from("!I", message, end + 1)[0]))
         offset = end + 9
     return columns
-
-
-def _spelled(text: str, type_oid: int) -> str | None:
-    if type_oid == _BOOLEAN:
-        return str(text == "t")
-    return text.rstrip() if type_oid in _SPELLED_ALIKE or type_oid >= _FIRST_CUSTOM_TYPE else None

@@ -15,13 +15,10 @@ from psycopg2.extras import LogicalReplicationConnection
 
 from freshcall.core.errors import ConfigError
 from freshcall.core.hashing import random_token
-from freshcall.feeds.postgres.checks import checked_tables
+from freshcall.feeds.postgres.catalog import Catalog
 from freshcall.feeds.postgres.pgoutput import Begin, Decoder
 from freshcall.feeds.postgres.tables import Table
 from freshcall.feeds.protocol import GIVE_UP_AFTER, IN_SYNC, POLL, Disconnected, Event, Pings
-
-CHECK_EVERY = 5.0
-"""A change to the publication, or to a table's definition, is not in the stream."""
 
 _DEFAULTS = {
     "application_name": "freshcall",
@@ -55,16 +52,14 @@ def follow(url: str, publication: str, tables: Mapping[str, Table]) -> Generator
         with closing(psycopg2.connect(**settings)) as plain:
             plain.autocommit = True
             probe = plain.cursor()
-            by_oid = checked_tables(probe, publication, tables)
+            catalog = Catalog(probe, publication, tables)
             with closing(
                 psycopg2.connect(connection_factory=LogicalReplicationConnection, **settings)
             ) as wal:
-                checked_at = time.monotonic()
-                for event in _Stream(wal.cursor(), probe, publication).follow(Decoder(by_oid)):
-                    if event is IN_SYNC and time.monotonic() - checked_at > CHECK_EVERY:
-                        if checked_tables(probe, publication, tables) != by_oid:
-                            raise Disconnected("a table was replaced")
-                        checked_at = time.monotonic()
+                decoder = Decoder(catalog.tables, catalog.exact_types)
+                for event in _Stream(wal.cursor(), probe, publication).follow(decoder):
+                    if event is IN_SYNC:
+                        yield from catalog.changes()
                     yield event
     except psycopg2.Error as error:
         said = str(error).strip().partition("\n")[0]

@@ -10,8 +10,8 @@ from freshcall.core.policy_fields import as_table, as_text, as_texts, converted
 from freshcall.core.tags import Template, fill_all
 from freshcall.feeds.protocol import Changed
 
-Values = Mapping[str, str | None]
-"""By column. A value that is null or not known is None or left out."""
+Values = Mapping[str, str]
+"""By column. A value that is null or not known is left out."""
 
 
 class Table(Struct, frozen=True):
