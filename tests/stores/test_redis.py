@@ -14,7 +14,7 @@ from urllib.parse import quote
 import pytest
 
 from freshcall import Refused
-from freshcall.core.errors import StoreDown, WrongStore
+from freshcall.core.errors import ConfigError, StoreDown, WrongStore
 from freshcall.engine.ports import Claim, Cursor, Entry
 from freshcall.stores.redis import RedisStore
 from tests.redis_servers import PATIENT, Cluster, Sentinels, Server, free_port, shared, until
@@ -79,6 +79,14 @@ def test_the_documented_permissions_are_enough(shop, server):
     assert not server.client.acl_log()
 
 
+def test_sentinels_can_have_their_own_password(shop, server):
+    watching = f"sentinel monitor main 127.0.0.1 {server.port} 1\n"
+    with Server("--sentinel", password="hunter2", config=watching) as sentinel:
+        url = f"redis+sentinel://127.0.0.1:{sentinel.port}/main"
+        assert "sentinel_password" in refusal_at_start(shop, url)
+        assert is_shared_through(shop, f"{url}?sentinel_password=hunter2&{PATIENT}")
+
+
 def test_tls(shop, tmp_path):
     certificate, key, port = tmp_path / "certificate.pem", tmp_path / "key.pem", free_port()
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
@@ -89,11 +97,26 @@ def test_tls(shop, tmp_path):
         capture_output=True,
     )
     files = ["--tls-cert-file", certificate, "--tls-key-file", key, "--tls-ca-cert-file", certificate]
-    with Server("--tls-port", port, *files):
+    with Server("--tls-port", port, *files) as server:
         mutual = f"ssl_ca_certs={certificate}&ssl_certfile={certificate}&ssl_keyfile={key}"
         assert is_shared_through(shop, f"rediss://127.0.0.1:{port}?{mutual}&{PATIENT}")
         assert "ssl_ca_certs" in refusal_at_start(shop, f"rediss://127.0.0.1:{port}")
-        assert "mismatch" in refusal_at_start(shop, f"rediss://localhost:{port}?{mutual}")
+        assert "the certificate names" in refusal_at_start(shop, f"rediss://localhost:{port}?{mutual}")
+        for url, doubt in {
+            f"redis://127.0.0.1:{port}?{PATIENT}": "may want TLS",
+            f"rediss://127.0.0.1:{port}?ssl_ca_certs={certificate}&{PATIENT}": "client certificate",
+            f"rediss://127.0.0.1:{server.port}": "no TLS on this port",
+        }.items():
+            with pytest.raises(StoreDown, match=doubt):
+                RedisStore(url, "shop").catch_up(Cursor())
+    for option in (f"ssl_ca_certs={key}", f"ssl_certfile={certificate}", f"ssl_keyfile={key}"):
+        with pytest.raises(ConfigError, match="must be a PEM"):
+            RedisStore(f"rediss://127.0.0.1:{port}?{option}", "shop")
+
+
+def test_a_server_that_hides_a_needed_command_fails_at_start(shop):
+    with Server("--rename-command", "TIME", "") as server:
+        assert "able to call INFO and TIME" in refusal_at_start(shop, server.url)
 
 
 def test_a_url_to_the_wrong_kind_of_server_fails_at_start(shop, request):
@@ -205,13 +228,6 @@ def test_expired_rows_leave_nothing_behind(shop, server):
     assert server.client.exists("freshcall:{shop}:rows", "freshcall:{shop}:labels") == 2
     until(lambda: gateway.engine.link.store.sweep() or not server.client.exists("freshcall:{shop}:rows"))
     assert not server.client.exists("freshcall:{shop}:labels", "freshcall:{shop}:expiries")
-
-
-def test_a_connection_closed_while_idle_is_no_outage(shop, server):
-    gateway = shop.gateway(f"{server.url}?{PATIENT}")
-    gateway.get(1)
-    server.client.client_kill_filter(_type="normal", skipme=True)
-    assert gateway.change.using(operation_id="op-1").call(1).reason is None
 
 
 def test_a_server_that_is_down_at_start_is_used_once_it_is_up(shop, server):

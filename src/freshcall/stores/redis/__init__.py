@@ -17,7 +17,8 @@ from urllib.parse import quote
 from freshcall.core.errors import StoreDown
 from freshcall.engine.ports import Batch, Changes, Claim, Cursor, Entry, Found, Row, Update
 from freshcall.stores.redis import scripts, wire
-from freshcall.stores.redis.client import Client, Command, Full
+from freshcall.stores.redis.client import Client, Command
+from freshcall.stores.redis.failures import Full
 from freshcall.stores.redis.url import parse
 
 _LARGE = 1

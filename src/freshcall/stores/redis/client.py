@@ -6,8 +6,9 @@ from typing import Any
 
 from redis import exceptions
 
-from freshcall.core.errors import StoreDown, WrongStore
+from freshcall.core.errors import StoreDown
 from freshcall.stores.redis import scripts
+from freshcall.stores.redis.failures import FAILURES, explained
 from freshcall.stores.redis.node import Node, Words, exchange
 from freshcall.stores.redis.topology import Single, discover
 from freshcall.stores.redis.url import Target
@@ -18,23 +19,9 @@ Command = tuple[str, Words]
 LONG_WAIT = 2.0
 """On behalf of a write, whose stamps matter more than its speed. It outlasts a handover."""
 
-_FAILURES = (exceptions.RedisError, OSError, UnicodeError)
 _ELSEWHERE = (exceptions.MovedError, exceptions.ReadOnlyError)
-_NOT_YET = (exceptions.AskError, exceptions.TryAgainError, exceptions.ClusterDownError)
+_NOT_YET = (*_ELSEWHERE, exceptions.AskError, exceptions.TryAgainError, exceptions.ClusterDownError)
 _PAUSE = 0.02
-_ADVICE = {
-    "Error compiling script": "it needs Redis 7 or Valkey",
-    "CERTIFICATE_VERIFY_FAILED": "add ?ssl_ca_certs=FILE to the URL for a private authority",
-    "DB index is out of range": "end the URL with another database number",
-    "SELECT is not allowed": "leave the database number out of the URL",
-    "cluster support disabled": "leave +cluster out of the URL",
-    "unknown command": "the URL must lead to the kind of server that its scheme names",
-    "NEWER ": "upgrade freshcall",
-}
-
-
-class Full(StoreDown):
-    """Redis is at its `maxmemory`, and the command did not run."""
 
 
 class Client:
@@ -42,6 +29,7 @@ class Client:
         self.short_wait, self.long_wait = target.timeout, max(target.timeout, LONG_WAIT)
         self._target, self._home = target, home
         self._topology: Single | None = None
+        self._has_answered = False
 
     def run(self, commands: Sequence[Command], patiently: bool = False) -> list[Any]:
         """The replies, in one round trip.
@@ -50,25 +38,31 @@ class Client:
         repeat, and then only if no other can be refused.
         """
         wait = self.long_wait if patiently else self.short_wait
-        deadline, refusals = time.monotonic() + wait, 0
+        deadline, has_moved = time.monotonic() + wait, False
         try:
             topology = self._topology or self._discover()
             while True:
                 routed = [(topology.node_for(key, wait), words) for key, words in commands]
                 replies = exchange(routed, wait, patiently)
-                for (node, words), reply in zip(routed, replies, strict=True):
-                    if isinstance(reply, exceptions.ResponseError):
-                        refusals += 1
-                        if time.monotonic() >= deadline:
-                            raise reply
-                        self._clear_the_way(node, words, reply, patiently, is_first=refusals == 1)
-                        break
-                else:
+                refusal = next((each for each in replies if isinstance(each, exceptions.ResponseError)), None)
+                if not refusal:
                     if topology.node_for(commands[0][0], wait) is not routed[0][0]:
                         raise StoreDown("Redis failed over before it answered")
+                    self._has_answered = True
                     return replies
-        except _FAILURES as error:
-            raise self._explained(error) from None
+                if isinstance(refusal, exceptions.NoScriptError):
+                    commands = [(key, scripts.in_full(words)) for key, words in commands]
+                    continue
+                if isinstance(refusal, _ELSEWHERE):
+                    topology.forget()
+                    if not has_moved:
+                        has_moved = True
+                        continue
+                if not (patiently and isinstance(refusal, _NOT_YET) and time.monotonic() < deadline):
+                    raise refusal
+                time.sleep(_PAUSE)
+        except FAILURES as error:
+            raise explained(error, self._target, self._has_answered) from None
 
     def one(self, command: Command, patiently: bool = False) -> Any:
         return self.run([command], patiently)[0]
@@ -76,16 +70,16 @@ class Client:
     def ping_all(self) -> None:
         try:
             exchange([(node, ("PING",)) for node in self._primaries(self.short_wait)], self.short_wait)
-        except _FAILURES as error:
-            raise self._explained(error) from None
+        except FAILURES as error:
+            raise explained(error, self._target, self._has_answered) from None
 
     def delete_matching(self, pattern: str) -> None:
         try:
             for node in self._primaries(self.long_wait):
                 for keys in _scan(node, pattern, self.long_wait):
                     _raising(exchange([(node, ("UNLINK", key)) for key in keys], self.long_wait))
-        except _FAILURES as error:
-            raise self._explained(error) from None
+        except FAILURES as error:
+            raise explained(error, self._target, self._has_answered) from None
 
     def close(self) -> None:
         if self._topology:
@@ -97,35 +91,6 @@ class Client:
 
     def _primaries(self, wait: float) -> list[Node]:
         return (self._topology or self._discover()).primaries(wait)
-
-    def _clear_the_way(
-        self, node: Node, words: Words, refusal: Exception, patiently: bool, is_first: bool
-    ) -> None:
-        """Raises the refusal unless it is worth asking again."""
-        if isinstance(refusal, exceptions.NoScriptError):
-            node.ask("SCRIPT", "LOAD", scripts.SOURCES[words[1]])
-            return
-        if isinstance(refusal, _ELSEWHERE):
-            assert self._topology
-            self._topology.forget()
-            if is_first:
-                return
-        if not (patiently and isinstance(refusal, _ELSEWHERE + _NOT_YET)):
-            raise refusal
-        time.sleep(_PAUSE)
-
-    def _explained(self, error: Exception) -> StoreDown:
-        said = self._target.without_passwords(f"Redis: {error}").rstrip(". ")
-        if isinstance(error, exceptions.OutOfMemoryError):
-            return Full(said)
-        if isinstance(error, exceptions.AuthenticationError):
-            return WrongStore(f"{said}; check the user and password in the URL")
-        if isinstance(error, exceptions.NoPermissionError) or "ACL failure" in str(error):
-            return WrongStore(f"{said}; give this user the permission")
-        for sign, advice in _ADVICE.items():
-            if sign in str(error):
-                return WrongStore(f"{said.replace('NEWER ', '')}; {advice}")
-        return StoreDown(said)
 
 
 def _scan(node: Node, pattern: str, wait: float) -> Iterator[list[bytes]]:

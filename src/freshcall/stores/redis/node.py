@@ -1,25 +1,23 @@
-"""The connections to one server.
+"""One server, and the exchange of commands with several at once.
 
-They are redis-py's, but its clients and pools are left out: they may send a command twice, they take
-longer than the round trip itself, and they cannot ask two nodes at once. Nothing here takes a lock.
+The connections are redis-py's, but its clients and pools are left out: they may send a command twice, they
+take longer than the round trip itself, and they cannot ask two nodes at once.
 """
 
 import os
-import time
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from hiredis import pack_command
-from redis import Connection, RedisError, ResponseError, SSLConnection
+from redis import Connection, ResponseError, SSLConnection
 
+from freshcall.stores.redis.pool import Pool
 from freshcall.stores.redis.url import Address, Target
 
 Words = tuple[Any, ...]
 
-_MOST_IDLE = 64
-_RECENT = 0.5
-"""Redis closes no connection for being idle less than a second, so a read need not look first."""
+_FIRST_WAIT = 2.0
+"""For the first connection, which also loads certificates and finds DNS cold. A dead server fails sooner."""
 _CHUNK = 1 << 18  # the timeout is for each, so that a large value is not taken for an outage
 
 
@@ -29,7 +27,7 @@ class Node:
         self._kind: Any = Connection if target.tls is None else SSLConnection
         self._timeout = target.timeout
         self._settings = {**login, **(target.tls or {}), "socket_timeout": target.timeout}
-        self._idle: list[tuple[Any, float]] = []
+        self._pool, self._is_new = Pool(self._connect), True
 
     def ask(self, *words: bytes | str | int) -> Any:
         """One command, with the short timeout. An error reply is raised."""
@@ -38,18 +36,24 @@ class Node:
             raise reply
         return reply
 
-    def take(self, for_a_write: bool) -> Any:
-        """A connection for this thread alone."""
-        while self._idle:
-            try:
-                connection, used_at = self._idle.pop()
-            except IndexError:
-                break
-            is_recent = not for_a_write and time.monotonic() < used_at + _RECENT
-            if connection.pid == os.getpid() and (is_recent or _is_open(connection)):
-                return connection
-            connection.disconnect()  # after a fork, this leaves the parent's end alone
-        return self._kind(
+    def take(self, wait: float, for_a_write: bool) -> Any:
+        if self._pool.pid != os.getpid():
+            self._pool = Pool(self._connect)
+        if not self._is_new:
+            return self._pool.take(wait, for_a_write)
+        try:
+            return self._pool.take(max(wait, _FIRST_WAIT), for_a_write)
+        finally:
+            self._is_new = False
+
+    def give_back(self, connection: Any) -> None:
+        self._pool.give_back(connection)
+
+    def close(self) -> None:
+        self._pool.close()  # after a fork, this leaves the parent's ends alone
+
+    def _connect(self) -> Any:
+        connection = self._kind(
             host=self.address[0],
             port=self.address[1],
             socket_connect_timeout=self._timeout,
@@ -57,17 +61,8 @@ class Node:
             driver_info=None,
             **self._settings,
         )
-
-    def give_back(self, connection: Any) -> None:
-        if len(self._idle) < _MOST_IDLE:
-            self._idle.append((connection, time.monotonic()))
-        else:
-            connection.disconnect()
-
-    def close(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop()[0].disconnect()
+        connection.connect()
+        return connection
 
 
 def exchange(commands: list[tuple[Node, Words]], wait: float, for_a_write: bool = True) -> list[Any]:
@@ -78,7 +73,7 @@ def exchange(commands: list[tuple[Node, Words]], wait: float, for_a_write: bool 
     connections: dict[Node, Any] = {}
     try:
         for node, packet in packets.items():
-            connection = connections[node] = node.take(for_a_write)
+            connection = connections[node] = node.take(wait, for_a_write)
             chunks = [packet[start : start + _CHUNK] for start in range(0, len(packet), _CHUNK)]
             connection.send_packed_command(chunks, False)
         replies = [_reply(connections[node], wait) for node, _ in commands]
@@ -90,13 +85,6 @@ def exchange(commands: list[tuple[Node, Words]], wait: float, for_a_write: bool 
     for node, connection in connections.items():
         node.give_back(connection)
     return replies
-
-
-def _is_open(connection: Any) -> bool:
-    try:
-        return connection.is_connected and not connection.can_read()
-    except RedisError:
-        return False
 
 
 def _reply(connection: Any, wait: float) -> Any:

@@ -8,11 +8,12 @@ from hashlib import sha1
 from importlib.resources import files
 
 from freshcall.engine.ports import MOST_STAMPS
+from freshcall.stores.redis.node import Words
 from freshcall.stores.redis.topology import HANDOVER
 
 FORMAT = 1
 
-SOURCES: dict[object, str] = {}
+_SOURCES: dict[object, str] = {}
 """By their SHA-1."""
 
 
@@ -24,8 +25,13 @@ def _script(*parts: str, when_full: bool = True) -> str:
             *[files(__package__).joinpath("lua", f"{part}.lua").read_text("utf-8") for part in parts],
         ]
     )
-    SOURCES[name := sha1(source.encode(), usedforsecurity=False).hexdigest()] = source
+    _SOURCES[name := sha1(source.encode(), usedforsecurity=False).hexdigest()] = source
     return name
+
+
+def in_full(words: Words) -> Words:
+    """The command for a server that does not know its script yet."""
+    return ("EVAL", _SOURCES[words[1]], *words[2:]) if words[0] == "EVALSHA" else words
 
 
 CATCH_UP = _script("head", "record", "catch_up")

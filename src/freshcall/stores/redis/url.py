@@ -1,6 +1,7 @@
 """What a Redis URL says. No message repeats any part of one that could be a password."""
 
 import os
+import ssl
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -62,6 +63,8 @@ def parse(url: str) -> Target:
     tls = {name: options.pop(name) for name in list(options) if name.startswith("ssl_")}
     if tls and not uses_tls:
         raise ConfigError(f"{next(iter(tls))} needs TLS; start the URL with rediss")
+    if tls:
+        _check_files(tls)
     steps = [unquote(step) for step in parts.path.split("/") if step]
     if kind == "sentinel" and not steps:
         raise ConfigError("name the primary that the sentinels watch: redis+sentinel://host:26379/NAME")
@@ -94,6 +97,22 @@ def _addresses(netloc: str, kind: str) -> list[Address]:
     if len(addresses) > 1 and not kind:
         raise ConfigError("several hosts need redis+cluster:// or redis+sentinel://")
     return addresses
+
+
+def _check_files(tls: dict[str, Any]) -> None:
+    """Or else a bad one would look like a server that is down."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if "ssl_ca_certs" in tls:
+        try:
+            context.load_verify_locations(tls["ssl_ca_certs"])
+        except OSError as error:
+            raise ConfigError(f"ssl_ca_certs must be a PEM file of certificates: {error}") from None
+    if tls.keys() & {"ssl_certfile", "ssl_keyfile"}:
+        try:
+            context.load_cert_chain(tls.get("ssl_certfile", ""), tls.get("ssl_keyfile"), password="")
+        except OSError as error:
+            needed = "a PEM certificate and its key, without a passphrase"
+            raise ConfigError(f"ssl_certfile and ssl_keyfile must be {needed}: {error}") from None
 
 
 def _flag(text: str) -> bool:
