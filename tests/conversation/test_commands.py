@@ -65,3 +65,11 @@ def test_prefix_fails_with_the_cause_and_the_fix_unless_that_is_allowed():
 def test_prefix_does_not_pass_what_it_cannot_read(text, message):
     done = run(FRESHCALL, "prefix", "-", stdin=text)
     assert done.returncode == 2 and message in done.stdout + done.stderr
+
+
+def test_prefix_says_whose_messages_it_did_not_compare_and_labels_compare_them():
+    bodies = [{"input": f"The window is {state}. Cool the den."} for state in ("open", "closed")]
+    done = run(FRESHCALL, "prefix", "-", stdin="\n".join(map(json.dumps, bodies)))
+    assert done.returncode == 0 and "messages were not compared: 1." in done.stdout
+    labelled = "\n".join(json.dumps({"conversation": "home", "body": body}) for body in bodies)
+    assert "1 x message_edited" in run(FRESHCALL, "prefix", "-", stdin=labelled).stdout

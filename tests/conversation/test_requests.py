@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 
@@ -16,6 +17,7 @@ from tests.conversation.home import (
     Home,
     assert_append_only,
     exchange,
+    last_receipt,
     only,
     results,
     talk,
@@ -225,7 +227,7 @@ def test_mistakes_are_named_and_lose_nothing(gateway, provider):
     with pytest.raises(ConfigError, match="'system'"):
         talk(gateway, provider, settings={"system": "It is noon."})
     chat = talk(gateway, provider)
-    for message in (" ", [], None, "\ud800", object()):
+    for message in (" ", [], None, b"Hello.", "\ud800", object()):
         with pytest.raises(ConfigError, match="message"):
             chat.say(message)
     provider.will("Unread", "Hello.")
@@ -236,3 +238,66 @@ def test_mistakes_are_named_and_lose_nothing(gateway, provider):
             with pytest.raises(ConfigError, match="get_final_"):
                 chat.record(wrong)
     assert chat.record(provider.create(**request)).text == "Hello."
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"rules": None},
+        {"tools": 5},
+        {"max_steps": 0},
+        {"max_result_length": 10},
+        {"caller": "ann"},
+        {"wake": True},
+    ],
+    ids=str,
+)
+@only("openai")
+def test_a_wrong_option_is_named_whenever_it_is_set(gateway, provider, wrong):
+    [(name, value)] = wrong.items()
+    with pytest.raises(ConfigError, match=name):
+        talk(gateway, provider, **wrong)
+    setattr(chat := talk(gateway, provider), name, value)
+    with pytest.raises(ConfigError, match=name):
+        chat.say("Hi")
+
+
+@only("anthropic")
+def test_blocks_that_would_spoil_every_later_request_are_cleaned(gateway, provider):
+    chat = talk(gateway, provider)
+    marked = {"type": "text", "text": "Hi", "cache_control": {"type": "ephemeral"}}
+    for _ in range(4):
+        exchange(chat, provider, [marked, {"type": "text", "text": " "}], "Hi")
+    assert provider.requests[-1]["messages"][0]["content"] == [{"type": "text", "text": "Hi"}]
+
+
+@only("anthropic", "openai")
+def test_a_setting_of_none_is_left_out(gateway, provider):
+    chat = talk(gateway, provider, settings={"cache_control": None, "prompt_cache_key": None})
+    exchange(chat, provider, "Hi", "Hi")
+    assert not re.search("cache_control|prompt_cache_key", json.dumps(provider.requests))
+
+
+@only("openai")
+def test_a_withdrawn_permission_reaches_what_a_refusal_quoted(gateway, provider):
+    @gateway.read(ttl=60, permissions=["diary"])
+    def entry() -> str:
+        return "dentist on Monday"
+
+    @gateway.write(receipt_from="entry")
+    def clear() -> None: ...
+
+    chat = talk(gateway, provider)
+    provider.will(
+        Turn(calls=[("entry", {})]), Turn(calls=[("clear", lambda b: {"receipt": last_receipt(b)})])
+    )
+    chat.say("Clear my diary.")
+    for _ in range(2):
+        chat.record(provider.create(**chat.next_request()))
+    gateway.invalidate(tool="entry")
+    provider.will("It has changed.")
+    chat.run(provider.create)
+    assert provider.prompts()[-1].count("dentist") == 2
+    chat.caller = Caller("acme", "ann")
+    exchange(chat, provider, "What was it?", "I cannot say.")
+    assert "dentist" not in provider.prompts()[-1]

@@ -1,10 +1,12 @@
 import pytest
 
-from freshcall import Caller, ConfigError, Gateway
+from freshcall import Caller, ConfigError, FreshcallError, Gateway
 from freshcall.conversation import Conversation, ConversationConflict
 from freshcall.core.result import moment
+from freshcall.engine.link import Change
+from freshcall.engine.ports import Batch, Row
 from freshcall.gateway.config import parse_config
-from freshcall.usage import ledger, usage_report
+from freshcall.usage import selection, usage_report
 from tests.conversation.home import ANN, Home
 
 # With these prices, a reply costs $0.90 + $1 + $1 = $2.90, and would cost $11 without the cache.
@@ -28,7 +30,7 @@ def task(gateway, *responses, caller=ANN):
 
 
 def test_the_cost_per_successful_task_includes_everything_else(place, monkeypatch):
-    monkeypatch.setattr(ledger, "_PAGE", 3)
+    monkeypatch.setattr(selection, "_PAGE", 3)
     gateway, look = place.gateway(), ("window", '{"room": "den"}')
     Home().offer(gateway)
     task(gateway, response(look), response(look, ("pay", '{"cents": 1}')), response())
@@ -97,3 +99,16 @@ def test_prices_come_from_the_config():
     ) as gateway:
         task(gateway, response())
         assert usage_report(gateway).cost.total == pytest.approx(2.90)
+
+
+def test_a_damaged_record_is_named_and_later_ones_can_still_be_reported(gateway, clock):
+    records = gateway.engine.records
+    row = Row(
+        "usage:x", b"[1, \xff", "damaged", selection.labels_of(records, "usage", "a", "b"), clock.wall()
+    )
+    gateway.run(records.link.commit(Change(batch=Batch([row]))))
+    clock.advance("1h")
+    task(gateway, response())
+    with pytest.raises(FreshcallError, match="2027-01-15 08:00 UTC is damaged"):
+        usage_report(gateway)
+    assert usage_report(gateway, since=moment(clock.wall() - 60)).tasks.succeeded == 1

@@ -92,6 +92,11 @@ def _summary(found: Audit, allowed: set[str]) -> Iterator[str]:
     for cause, count in Counter(p.cause for request in breaking for p in request.breaks).most_common():
         unlisted = " (--all lists them)" if count > _SHOWN_PER_CAUSE else ""
         yield f"  {count} x {cause}{' (allowed)' if cause in allowed else ''}{unlisted}"
+    if afresh := sum(request.relation == "new_conversation" for request in found.requests):
+        yield (
+            f"Taken as new conversations, so their messages were not compared: {afresh}. "
+            'If they continue one, label the lines: {"conversation": "NAME", "body": {...}}.'
+        )
     if found.broken_lines:
         yield f"Lines that cannot be read: {len(found.broken_lines)}."
     if lines := found.without_breakpoint:

@@ -28,7 +28,7 @@ def usage(
     as_json: JsonOption = False,
 ) -> None:
     """Show the cached share of input, and the cost per successful task."""
-    start = datetime.now(UTC) - timedelta(seconds=seconds(since)) if since else None
+    start = datetime.now(UTC) - timedelta(seconds=seconds(since)) if since is not None else None
     with open_gateway(config, application, name) as gateway:
         own = load_prices(prices) if prices else None
         report = usage_report(gateway, tenant=tenant, user=user, since=start, prices=own)

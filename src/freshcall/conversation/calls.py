@@ -7,7 +7,9 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from freshcall.conversation.entries import Answered, Call
+from freshcall.conversation.formats import format_of
 from freshcall.conversation.notices import timestamp
+from freshcall.conversation.results import shortened, unpacked
 from freshcall.conversation.terms import Terms
 from freshcall.conversation.toolset import wire_name
 from freshcall.core.caller import Caller
@@ -22,6 +24,7 @@ from freshcall.core.errors import (
     StoreUnavailable,
     UnknownTool,
 )
+from freshcall.core.policy_fields import as_texts
 from freshcall.core.result import Status
 from freshcall.engine.execution import OUTCOME_UNKNOWN
 from freshcall.engine.steps import Flow
@@ -45,11 +48,11 @@ class Calls:
 
     def __init__(self, terms: Terms, caller: Caller) -> None:
         self._terms, self._gateway, self._caller = terms, terms.gateway, caller
-        wanted = [terms.tools] if isinstance(terms.tools, str) else terms.tools
+        wanted = ["*"] if terms.tools is None else as_texts(terms.tools)
         self.tools = {
             wire_name(tool.name): tool
             for tool in terms.gateway.toolbox.visible_to(caller)
-            if wanted is None or any(fnmatchcase(tool.name, pattern) for pattern in wanted)
+            if any(fnmatchcase(tool.name, pattern) for pattern in wanted)
         }
 
     def forbidden(self, names: set[str], otherwise: set[str]) -> set[str]:
@@ -76,7 +79,12 @@ class Calls:
         if again and operation_id is None:
             return self._done(call, _INTERRUPTED, "error", is_error=True, unsettled=True)
         reply = yield from self._reply_to(call, operation_id)
-        error, result, text = reply.error, reply.result, self._shortened(reply.text) or "(no output)"
+        error, result = reply.error, reply.result
+        text, images = unpacked(
+            self.tools.get(call.name), reply, format_of(self._terms.provider).takes_images
+        )
+        # The history goes with every later request, so one huge result would end the conversation.
+        text = shortened(text, self._terms.max_result_length) or ("(image)" if images else "(no output)")
         resumable = isinstance(error, ApprovalPending | OperationRunning)
         if again and isinstance(error, _BEFORE_THE_LEDGER):
             error, text, resumable = None, _INTERRUPTED, True
@@ -89,14 +97,15 @@ class Calls:
             result.status if result else _status_of(error),
             is_error=reply.is_error,
             operation_id=operation_id,
-            refused=isinstance(error, Refused) and not error.current,
+            sources=list(map(wire_name, error.current)) if isinstance(error, Refused) else [call.name],
+            images=images,
             unsettled=resumable or unknown,
             resumable=resumable,
         )
 
     def skip(self, call: Call, why: str) -> Answered:
         text = f"Error: not run, because {why}."
-        return self._done(call, text, "refused", is_error=True, refused=True).answer
+        return self._done(call, text, "refused", is_error=True).answer
 
     def _reply_to(self, call: Call, operation_id: str | None) -> Flow[Reply]:
         if (tool := self.tools.get(call.name)) is None:
@@ -106,16 +115,6 @@ class Calls:
         said = deepcopy(call.arguments)  # a tool that changes its arguments must not change the history
         options: dict[str, Any] = {"operation_id": operation_id, "handles": self._terms.inject}
         return (yield from reply_to(self._gateway, tool.name, said, self._caller, **options))
-
-    def _shortened(self, text: str) -> str:
-        """The history goes with every later request, so one huge result would end the conversation.
-
-        The end is kept too, since the receipt is there.
-        """
-        half = self._terms.max_result_length // 2
-        if (excess := len(text) - 2 * half) <= 1:
-            return text
-        return f"{text[:half]}\n[freshcall] {excess} characters are left out here.\n{text[half + excess :]}"
 
     def _done(self, call: Call, text: str, status: str, **flags: Any) -> Done:
         at, tool = self._gateway.engine.link.clock.wall(), self.tools.get(call.name)

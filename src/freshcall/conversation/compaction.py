@@ -23,7 +23,7 @@ def is_due(history: History, after_tokens: int | None) -> bool:
     """It goes by growth, not by size, so that long rules or a long summary cannot make it frequent."""
     return (
         after_tokens is not None
-        and history.growth >= after_tokens
+        and (history.growth >= after_tokens or history.lacks_room)
         and history.at_boundary
         and len(history.task_starts) > 1
         and history.summary_attempts < _MAX_ATTEMPTS

@@ -21,6 +21,14 @@ class Call(msgspec.Struct, frozen=True):
     arguments: dict[str, Any] | str
 
 
+class Image(msgspec.Struct, frozen=True):
+    media_type: str
+    data: str
+    """In base64."""
+    side: int
+    """The longer one, in pixels."""
+
+
 class _Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=str.lower):
     at: float
 
@@ -39,7 +47,7 @@ class Said(_Entry, frozen=True):
 
 
 class Retracted(_Entry, frozen=True):
-    """The user's messages since the last reply are taken back."""
+    """The user's messages since the last reply are taken back, and long results since then are cut."""
 
 
 class Noticed(_Entry, frozen=True):
@@ -77,8 +85,11 @@ class Answered(_Entry, frozen=True):
     text: str
     is_error: bool = False
     operation_id: str | None = None
-    refused: bool = False
-    """The text is freshcall's own, and holds nothing that a tool returned."""
+    sources: list[str] = []
+    """The tools whose data it holds. A refusal has none, unless it quotes the reads behind a write."""
+    images: list[Image] = []
+    lacked_room: bool = False
+    """Images were left out, since the history holds as many as a request may."""
     unsettled: bool = False
     """The write waits for approval, or its outcome is unknown."""
     resumable: bool = False

@@ -11,16 +11,15 @@ import msgspec
 
 from freshcall.conversation.entries import Content, Reply
 from freshcall.conversation.errors import ConversationConflict
-from freshcall.conversation.formats.base import checked_message
 from freshcall.conversation.inbox import Inbox
 from freshcall.conversation.journal import Journal
+from freshcall.conversation.messages import checked_message
 from freshcall.conversation.notices import Notice
 from freshcall.conversation.terms import Terms
 from freshcall.conversation.transcript import Request
 from freshcall.conversation.turn import Turn
 from freshcall.core.caller import Caller, current_caller
 from freshcall.core.errors import ConfigError, StoreDown, StoreUnavailable
-from freshcall.core.plain import as_text
 from freshcall.engine.steps import Flow, Run
 from freshcall.engine.tool import is_async
 from freshcall.usage.events import Outcome
@@ -97,7 +96,10 @@ class Conversation(Terms):
         await self.gateway.arun(self._marking(outcome, task))
 
     def retract(self) -> None:
-        """Take back the messages that have had no reply, such as one that the provider will never accept."""
+        """For a request that the provider will never accept: take back what has had no reply.
+
+        The user's messages go, and results lose their images and most of their text. The task has failed.
+        """
         self.gateway.run(self._turn(Turn.retract))
 
     async def aretract(self) -> None:
@@ -118,8 +120,7 @@ class Conversation(Terms):
         await self.gateway.arun(self._alone(self._erasing))
 
     def _saying(self, content: Content, context: Mapping[str, Any] | None) -> Flow[None]:
-        texts = {str(name): as_text(value) for name, value in (context or {}).items()}
-        return self._turn(Turn.say, checked_message(content), texts)
+        return self._turn(Turn.say, *checked_message(content, context or {}))
 
     def _marking(self, outcome: Outcome, task: int | None) -> Flow[None]:
         if outcome not in get_args(Outcome):
@@ -135,15 +136,17 @@ class Conversation(Terms):
 
     def _exporting(self, caller: Caller, journal: Journal) -> Flow[dict[str, Any]]:
         head, entries = yield from journal.log.read_all()
-        about = {"format": head.format, "id": self.id, "tenant": caller.tenant, "user": caller.user}
-        return about | {"provider": head.provider, "entries": msgspec.to_builtins(entries)}
+        about = {name: getattr(head, name) for name in ("format", "id", "tenant", "user", "provider")}
+        return about | {"entries": msgspec.to_builtins(entries)}
 
     def _erasing(self, caller: Caller, journal: Journal) -> Flow[None]:
+        link = self.gateway.engine.link
         yield from journal.log.erase()
+        yield from link.ask(link.store.scrub)
         self._journal, self._inbox = None, Inbox()
 
     def _turn(self, step: Callable[..., Flow[T]], *arguments: Any) -> Flow[T]:
-        self._check_settings()
+        self._check_options()
         return self._alone(lambda caller, journal: step(Turn(self, caller, journal, self._inbox), *arguments))
 
     def _alone(self, flow: Callable[[Caller, Journal], Flow[T]]) -> Flow[T]:

@@ -12,6 +12,8 @@ from collections import deque
 from itertools import takewhile
 from typing import Any
 
+from msgspec.structs import replace
+
 from freshcall.conversation.entries import (
     Answered,
     Asked,
@@ -28,8 +30,11 @@ from freshcall.conversation.entries import (
     Summarized,
     text_of,
 )
+from freshcall.conversation.images import left_out
+from freshcall.conversation.results import shortened
 
 MAX_UNFINISHED = 20
+_RETRACTED_LENGTH = 1000
 
 
 class History:
@@ -73,6 +78,8 @@ class History:
         self.first_prompt: int | None = None
         self.growth = 0
         """By how many tokens the prompt has grown since the last compaction."""
+        self.lacks_room = False
+        """For more images."""
         self.summary_attempts = 0
 
     def apply(self, entry: Entry) -> None:
@@ -91,7 +98,8 @@ class History:
                 self.unshown_context |= entry.context
             case Retracted():
                 for index in self.unheard():
-                    self.entries[index] = entry
+                    unheard = self.entries[index]
+                    self.entries[index] = _cut(unheard) if isinstance(unheard, Answered) else entry
                 self.unshown_context = {}
                 self.edition += 1
             case Noticed():
@@ -114,10 +122,10 @@ class History:
                 self._summarized(entry)
 
     def unheard(self) -> list[int]:
-        """Where the user's messages since the last reply are."""
+        """Where the user's messages and the bulky results since the last reply are."""
         newest_first = reversed(range(len(self.entries)))
         since_reply = takewhile(lambda index: not isinstance(self.entries[index], Reply), newest_first)
-        return [index for index in since_reply if isinstance(self.entries[index], Said)]
+        return [index for index in since_reply if _can_be_retracted(self.entries[index])]
 
     def _replied(self, reply: Reply) -> None:
         self.awaiting = None
@@ -131,8 +139,8 @@ class History:
     def _answered(self, answer: Answered) -> None:
         call = self.unanswered.popleft()
         self.calls_answered += 1
-        if not answer.refused:
-            self.called.add(answer.tool)
+        self.called.update(answer.sources)
+        self.lacks_room |= answer.lacked_room
         self.started, operation = None, answer.operation_id
         if answer.unsettled:
             self.unsettled.add(operation)
@@ -156,7 +164,7 @@ class History:
             _trim(self.unfinished)
 
     def _summarized(self, summarized: Summarized) -> None:
-        self.awaiting, self.at_boundary = None, False
+        self.awaiting, self.at_boundary, self.lacks_room = None, False, False
         self.without_reply.discard(self.requests)
         if summarized.summary is None:
             if self.first_prompt is not None:  # try again later, not with every task
@@ -171,6 +179,18 @@ class History:
     def _new_edition(self) -> None:
         self.edition += 1
         self.changed_before = len(self.entries)
+
+
+def _can_be_retracted(entry: Entry) -> bool:
+    if isinstance(entry, Answered):
+        return bool(entry.images) or len(entry.text) > 2 * _RETRACTED_LENGTH
+    return isinstance(entry, Said)
+
+
+def _cut(answer: Answered) -> Answered:
+    """A call cannot go without its result, and the model must still know that a write ran."""
+    notes = [left_out("An image", "the provider refused the request")] if answer.images else []
+    return replace(answer, text="\n".join([shortened(answer.text, _RETRACTED_LENGTH), *notes]), images=[])
 
 
 def _trim(oldest_first: dict[Any, Any]) -> None:

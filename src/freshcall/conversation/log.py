@@ -19,15 +19,24 @@ from freshcall.engine.link import Change
 from freshcall.engine.ports import Batch, Row
 from freshcall.engine.records import Records
 from freshcall.engine.steps import Flow
+from freshcall.usage.selection import labels_of
 
 FORMAT = 1
-_PAGES_PER_READ = 500
+_PAGES_AT_ONCE = 500
 _decode_page = msgspec.json.Decoder(list[Entry]).decode
 
 
-class Head(msgspec.Struct, frozen=True):
+class _Versioned(msgspec.Struct, frozen=True):
+    """All that is known of a later format."""
+
     format: int
-    provider: str = ""
+
+
+class Head(_Versioned, frozen=True):
+    id: str
+    tenant: str
+    user: str
+    provider: str
     nonce: str = ""
     """Tells this conversation from an erased one that had the same ID."""
     pages: int = 0
@@ -46,7 +55,9 @@ class Log:
         self._records = records
         self.key = records.name("chat", tenant, user, conversation_id)
         self._labels = records.owner_labels(tenant, user)
-        self.head = Head(FORMAT, provider, random_token(10))
+        self._head_labels = labels_of(records, "chats", tenant, user)
+        self._blank = Head(FORMAT, conversation_id, tenant, user, provider)
+        self.head = self._new_head()
         self._revision: str | None = None
         self._attempted: str | None = None
         """The last commit may have been applied even if the store's answer was lost."""
@@ -74,7 +85,7 @@ class Log:
         self._attempted = revision = random_token()
         rows = [
             Row(_page_key(head, self.head.pages), page, revision, self._labels, at),
-            Row(self.key, msgspec.json.encode(head), revision, self._labels, at),
+            Row(self.key, msgspec.json.encode(head), revision, self._head_labels, at),
         ]
         batch = Batch([*rows, *beside], expect={self.key: self._revision}, durable=True)
         if not (yield from self._records.link.commit(Change(batch=batch))):
@@ -86,37 +97,52 @@ class Log:
         _, head = yield from self._read_head()
         return head, (yield from self._read_pages(head, 0))
 
-    def erase(self) -> Flow[None]:
-        link = self._records.link
+    def erase(self, if_revision: str | None = None) -> Flow[bool]:
+        """The head goes last, so that an erasure which is cut short can be run again."""
         while True:
             row, head = yield from self._read_head()
-            keys = [self.key, *(_page_key(head, page) for page in range(head.pages))]
-            batch = Batch(delete=keys, expect={self.key: row.revision if row else None}, durable=True)
-            if (yield from link.commit(Change(batch=batch))):
-                return (yield from link.ask(link.store.scrub))
+            if row is None or if_revision not in (None, row.revision):
+                return False
+            keys = [*(_page_key(head, page) for page in range(head.pages)), self.key]
+            for start in range(0, len(keys), _PAGES_AT_ONCE):
+                batch = Batch(
+                    delete=keys[start : start + _PAGES_AT_ONCE], expect={self.key: row.revision}, durable=True
+                )
+                if not (yield from self._records.link.commit(Change(batch=batch))):
+                    break
+                if_revision = None  # part of it has gone, so the rest must
+            else:
+                return True
 
     def _read_head(self) -> Flow[tuple[Row | None, Head]]:
         [row] = yield from self._records.read([self.key])
-        if row is None:
-            return None, Head(FORMAT, self.head.provider, random_token(10))
-        head = msgspec.json.decode(row.body, type=Head)
-        if head.format > FORMAT:
-            raise ConfigError(f"This conversation has format {head.format}. Upgrade freshcall to open it.")
-        return row, head
+        return row, head_in(row) if row else self._new_head()
+
+    def _new_head(self) -> Head:
+        return msgspec.structs.replace(self._blank, nonce=random_token(10))
 
     def _read_pages(self, head: Head, first: int) -> Flow[list[Entry]]:
         entries: list[Entry] = []
-        for start in range(first, head.pages, _PAGES_PER_READ):
-            pages = range(start, min(start + _PAGES_PER_READ, head.pages))
+        for start in range(first, head.pages, _PAGES_AT_ONCE):
+            pages = range(start, min(start + _PAGES_AT_ONCE, head.pages))
             for row in (yield from self._records.read([_page_key(head, page) for page in pages])):
                 try:
                     entries += _decode_page(row.body if row else b"")
-                except msgspec.DecodeError:
+                except (msgspec.DecodeError, UnicodeError):
                     raise FreshcallError(
                         "Part of this conversation is missing from the store or damaged, so it cannot go on. "
                         "erase() it, or start one with another ID."
                     ) from None
         return entries
+
+
+def head_in(row: Row) -> Head:
+    try:
+        if (version := msgspec.json.decode(row.body, type=_Versioned).format) > FORMAT:
+            raise ConfigError(f"This conversation has format {version}. Upgrade freshcall to open it.")
+        return msgspec.json.decode(row.body, type=Head)
+    except (msgspec.DecodeError, UnicodeError):
+        raise FreshcallError("A conversation's record is damaged. Erasing its user removes it.") from None
 
 
 def _page_key(head: Head, page: int) -> str:

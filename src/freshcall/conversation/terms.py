@@ -10,6 +10,7 @@ from freshcall.conversation.formats import format_of
 from freshcall.conversation.notices import Notice, NoticeSource
 from freshcall.core.caller import Caller, current_caller, identifier
 from freshcall.core.errors import ConfigError, NoCaller, NotAllowed
+from freshcall.core.policy_fields import as_count, as_table, as_text, as_texts, converted, expecting
 from freshcall.gateway.facade import Gateway
 
 _OURS = {
@@ -22,6 +23,22 @@ _OURS = {
     "previous_response_id",
     "conversation",
 }
+_OPTIONS = {
+    "model": as_text,
+    "rules": as_text,
+    "persona": as_text,
+    "caller": expecting("a Caller", lambda value: isinstance(value, Caller)),
+    "tools": as_texts,
+    "inject": as_table,
+    "settings": as_table,
+    "feeds": expecting("a list of feeds", lambda value: isinstance(value, Collection)),
+    "wake": expecting("a function of a notice", callable),
+    "compact_after": as_count,
+    "max_steps": as_count,
+    # Less would cut into the receipt.
+    "max_result_length": expecting("500 or more", lambda value: type(value) is int and value >= 500),
+}
+_MAY_BE_NONE = ("caller", "tools", "wake", "compact_after")
 
 
 @dataclass(eq=False, repr=False)
@@ -44,7 +61,7 @@ class Terms:
     inject: Mapping[str, Any] = field(default_factory=dict)
     """Values for the arguments that tools hide from the model."""
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """More arguments for every request, such as `max_tokens`."""
+    """More arguments for every request, such as `max_tokens`. None leaves one out."""
     feeds: Sequence[NoticeSource] = ()
     wake: Callable[[Notice], bool] | None = None
     """Picks the feeds' notices that are worth a model call of their own."""
@@ -60,11 +77,13 @@ class Terms:
         if not self.id:
             raise ConfigError("A conversation needs an ID, so that it can be resumed.")
         format_of(self.provider)
-        self._check_settings()
+        self._check_options()
         first = self._named_caller()
         self._owner = (first.tenant, first.user) if first else None
 
-    def _check_settings(self) -> None:
+    def _check_options(self) -> None:
+        given = (name for name in _OPTIONS if name not in _MAY_BE_NONE or getattr(self, name) is not None)
+        converted({name: getattr(self, name) for name in given}, _OPTIONS)
         if taken := sorted(_OURS.intersection(self.settings)):
             raise ConfigError(f"settings cannot hold {taken[0]!r}: the conversation builds that part itself.")
 

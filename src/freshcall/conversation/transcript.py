@@ -23,7 +23,7 @@ from freshcall.conversation.formats.base import Format, Head, Json
 from freshcall.conversation.history import History
 from freshcall.core.plain import as_text
 
-_WITHHELD = "This result is no longer shown, because the user may no longer use this tool."
+_WITHHELD = "This result is no longer shown, because the user may no longer use the tool that gave it."
 
 
 class Appended(NamedTuple):
@@ -72,7 +72,8 @@ class Transcript:
         messages: list[Json] = msgspec.json.decode(b"[" + self._json[1:end] + b"]")
         if purpose == "summary":
             messages.append(self._format.user(compaction.INSTRUCTION))
-        request = Request(self._format.request(head, messages, self._sent_before))
+        arguments = self._format.request(head, messages, self._sent_before)
+        request = Request({name: value for name, value in arguments.items() if value is not None})
         request.purpose = purpose
         request.appended = self._appended() if purpose == "answer" else []
         return request
@@ -105,8 +106,9 @@ class Transcript:
         self._count += len(messages)
 
     def _shown(self, answer: Answered) -> Answered:
-        withdrawn = answer.tool in self._history.withdrawn and not answer.refused
-        return msgspec.structs.replace(answer, text=_WITHHELD) if withdrawn else answer
+        if self._history.withdrawn.isdisjoint(answer.sources):
+            return answer
+        return msgspec.structs.replace(answer, text=_WITHHELD, images=[])
 
     def _appended(self) -> list[Appended]:
         entries = self._history.entries

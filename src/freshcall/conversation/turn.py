@@ -9,8 +9,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from freshcall.conversation import compaction, notices
-from freshcall.conversation.calls import Calls
+from freshcall.conversation import compaction, images, notices
+from freshcall.conversation.calls import Calls, Done
 from freshcall.conversation.entries import (
     Asked,
     Call,
@@ -26,7 +26,6 @@ from freshcall.conversation.entries import (
     Started,
 )
 from freshcall.conversation.errors import ConversationConflict, TooManySteps
-from freshcall.conversation.formats.base import field
 from freshcall.conversation.head import head_of
 from freshcall.conversation.inbox import Inbox
 from freshcall.conversation.journal import Journal
@@ -36,7 +35,7 @@ from freshcall.core.caller import Caller
 from freshcall.core.errors import ConfigError
 from freshcall.engine.steps import Flow, Together
 from freshcall.usage.events import Event, ModelUsed, NoticesHeld, Outcome, Retried, TaskEnded
-from freshcall.usage.tokens import Tokens, read_tokens
+from freshcall.usage.tokens import Tokens, field, read_tokens
 
 _REPEAT_TIME_AFTER = 300.0
 _MOST_AT_ONCE = 32
@@ -105,8 +104,8 @@ class Turn:
     def retract(self) -> Flow[None]:
         journal = self._journal
         yield from journal.catch_up()
-        if not journal.history.unheard():
-            raise ConfigError("There is no message to take back: the model has replied to them all.")
+        if journal.history.unanswered or not journal.history.unheard():
+            raise ConfigError("There is no message or long result to take back: none awaits a reply.")
         ended = Ended(journal.history.task, "failed", at=journal.now())
         yield from journal.add([Retracted(at=ended.at), ended], [TaskEnded(ended.outcome)])
 
@@ -139,8 +138,7 @@ class Turn:
                 yield from self._run_write(waiting[0])
             else:
                 reads = takewhile(lambda call: not calls.is_write(call), islice(waiting, _MOST_AT_ONCE))
-                done = yield Together([calls.run(call) for call in reads])
-                yield from journal.add([each.answer for each in done], [each.used for each in done])
+                yield from self._add_answers((yield Together([calls.run(call) for call in reads])))
 
     def _run_write(self, call: Call) -> Flow[None]:
         journal = self._journal
@@ -149,7 +147,11 @@ class Turn:
         if not earlier:
             yield from journal.add([started])
         done = yield from self._calls.run(call, started.operation_id, again=earlier is not None)
-        yield from journal.add([done.answer], [done.used])
+        yield from self._add_answers([done])
+
+    def _add_answers(self, done: list[Done]) -> Flow[None]:
+        answers = images.fitted([each.answer for each in done], self._journal.history.entries)
+        yield from self._journal.add(list(answers), [each.used for each in done])
 
     def _operation_id(self, call: Call) -> str | None:
         """From the call's place in the log, since providers reuse their own IDs."""

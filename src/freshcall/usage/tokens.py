@@ -44,28 +44,28 @@ def read_tokens(model: str, usage: Any) -> list[Tokens]:
 
     The fields decide how it is read, not the provider's name: many servers speak another's format.
     """
-    tier = _field(usage, "service_tier")
+    tier = field(usage, "service_tier")
     if (isinstance(usage, Mapping) and "usage" in usage) or hasattr(usage, "usage"):
-        usage = _field(usage, "usage")
+        usage = field(usage, "usage")
     if usage is None:
         return []
-    if _field(usage, "prompt_tokens") is not None or _field(usage, "prompt_cache_miss_tokens") is not None:
+    if field(usage, "prompt_tokens") is not None or field(usage, "prompt_cache_miss_tokens") is not None:
         return [_from_total(model, usage, "prompt_tokens", "completion_tokens", tier)]
-    if _field(usage, "input_tokens_details") is not None:
+    if field(usage, "input_tokens_details") is not None:
         return [_from_total(model, usage, "input_tokens", "output_tokens", tier)]
-    if _field(usage, "input_tokens") is None:
+    if field(usage, "input_tokens") is None:
         raise ConfigError("This is not a provider's usage: it has neither input_tokens nor prompt_tokens.")
-    tier = "fast" if _field(usage, "speed") == "fast" else _field(usage, "service_tier") or tier
-    apart = [step for step in _field(usage, "iterations") or () if _field(step, "type") in _BILLED_APART]
-    return [_from_parts(_field(part, "model") or model, part, tier) for part in (usage, *apart)]
+    tier = "fast" if field(usage, "speed") == "fast" else field(usage, "service_tier") or tier
+    apart = [step for step in field(usage, "iterations") or () if field(step, "type") in _BILLED_APART]
+    return [_from_parts(field(part, "model") or model, part, tier) for part in (usage, *apart)]
 
 
 def _from_total(model: str, usage: Any, input_name: str, output_name: str, tier: str | None) -> Tokens:
     """OpenAI and DeepSeek: the input count includes what was read from and written to the cache."""
-    details = _field(usage, f"{input_name}_details")
+    details = field(usage, f"{input_name}_details")
     read = _count(usage, "prompt_cache_hit_tokens") or _count(details, "cached_tokens")
     total = _count(usage, input_name) or read + _count(usage, "prompt_cache_miss_tokens")
-    long = _count(_field(details, "cache_write_tokens_details"), "ttl_12h_tokens")
+    long = _count(field(details, "cache_write_tokens_details"), "ttl_12h_tokens")
     written = max(_count(details, "cache_write_tokens"), long)
     if read > total:
         raise ConfigError(f"The usage has more cached tokens ({read}) than {input_name} ({total}).")
@@ -80,14 +80,14 @@ def _from_total(model: str, usage: Any, input_name: str, output_name: str, tier:
         cache_write_long=long,
         output=_count(usage, output_name),
         audio_input=_count(details, "audio_tokens"),
-        audio_output=_count(_field(usage, f"{output_name}_details"), "audio_tokens"),
+        audio_output=_count(field(usage, f"{output_name}_details"), "audio_tokens"),
         tier=tier,
     )
 
 
 def _from_parts(model: str, usage: Any, tier: str | None) -> Tokens:
     """Anthropic: the input count is only what was neither read nor written."""
-    by_lifetime = _field(usage, "cache_creation")
+    by_lifetime = field(usage, "cache_creation")
     long = _count(by_lifetime, "ephemeral_1h_input_tokens")
     short = _count(by_lifetime, "ephemeral_5m_input_tokens")
     return Tokens(
@@ -97,17 +97,18 @@ def _from_parts(model: str, usage: Any, tier: str | None) -> Tokens:
         cache_write=max(short, _count(usage, "cache_creation_input_tokens") - long),
         cache_write_long=long,
         output=_count(usage, "output_tokens"),
-        web_searches=_count(_field(usage, "server_tool_use"), "web_search_requests"),
+        web_searches=_count(field(usage, "server_tool_use"), "web_search_requests"),
         tier=tier,
     )
 
 
-def _field(source: Any, name: str) -> Any:
+def field(source: Any, name: str) -> Any:
+    """Of an SDK's object or of a dict; None if it has none."""
     return source.get(name) if isinstance(source, Mapping) else getattr(source, name, None)
 
 
 def _count(source: Any, name: str) -> int:
-    value = _field(source, name)
+    value = field(source, name)
     if value is None:
         return 0
     if type(value) is not int or value < 0:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from freshcall.conversation.entries import Answered, Call, Content, Reply, Stop
-from freshcall.conversation.formats.base import Format, Head, Json, field, plain
+from freshcall.conversation.formats.base import Format, Head, Json, plain
+from freshcall.usage.tokens import field
 
 _LOOKBACK = 20  # how many blocks before a breakpoint the provider searches for an earlier entry
 _THINKING = ("thinking", "redacted_thinking")
@@ -21,6 +22,7 @@ _STOPS: dict[str, Stop] = {
 
 class AnthropicMessages(Format):
     expects = "a Message from messages.create() or from a stream's get_final_message()"
+    takes_images = True
 
     def request(self, head: Head, messages: list[Json], sent_before: int) -> Json:
         """At most four breakpoints: the rules, the persona, the end, and a bridge over a long addition."""
@@ -34,9 +36,7 @@ class AnthropicMessages(Format):
             ]
         if head.system:
             request["system"] = [{"type": "text", "text": text} for text in head.system]
-        if control is None:
-            del request["cache_control"]
-        else:
+        if control is not None:
             fixed = request.get("system") or request.get("tools", [])[-1:]
             for block in (*fixed, *_bridge(messages, sent_before)):
                 block["cache_control"] = dict(control)
@@ -52,7 +52,7 @@ class AnthropicMessages(Format):
 
     def results(self, answers: Sequence[Answered]) -> list[Json]:
         blocks = [
-            {"type": "tool_result", "tool_use_id": answer.call_id, "content": answer.text}
+            {"type": "tool_result", "tool_use_id": answer.call_id, "content": _content(answer)}
             | ({"is_error": True} if answer.is_error else {})
             for answer in answers
         ]
@@ -67,6 +67,13 @@ class AnthropicMessages(Format):
         stop = _STOPS.get(field(response, "stop_reason"), "calls" if calls else "done")
         text = "".join(block["text"] for block in blocks if block["type"] == "text")
         return Reply(text, calls, stop, blocks, at=at)
+
+
+def _content(answer: Answered) -> Content:
+    if not answer.images:
+        return answer.text
+    sources = ({"type": "base64", "media_type": each.media_type, "data": each.data} for each in answer.images)
+    return [{"type": "text", "text": answer.text}, *({"type": "image", "source": each} for each in sources)]
 
 
 def _bridge(messages: list[Json], sent_before: int) -> list[Json]:

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
-from freshcall.conversation.entries import Answered, Call, Content, Reply, text_of
+from freshcall.conversation.entries import Answered, Call, Content, Reply
 from freshcall.core.errors import ConfigError
 
 Json = dict[str, Any]
-
-MAX_MESSAGE_BYTES = 32 << 20
 
 
 class Head(NamedTuple):
@@ -32,6 +30,8 @@ class Head(NamedTuple):
 class Format(ABC):
     expects: str
     """What `read` takes, for error messages."""
+    takes_images = False
+    """In the results of tool calls."""
 
     @abstractmethod
     def request(self, head: Head, messages: list[Json], sent_before: int) -> Json:
@@ -62,10 +62,6 @@ class Format(ABC):
         return items
 
 
-def field(source: Any, name: str) -> Any:
-    return source.get(name) if isinstance(source, Mapping) else getattr(source, name, None)
-
-
 def plain(value: Any) -> Any:
     """An SDK's objects as the JSON that the SDK itself would send back."""
     return msgspec.to_builtins(value, enc_hook=_dump)
@@ -76,20 +72,6 @@ def _dump(model: Any) -> Any:
     return model.model_dump(
         mode="json", by_alias=True, exclude_unset=True, exclude=added_by_sdk, warnings=False
     )
-
-
-def checked_message(content: Any) -> Content:
-    """A user's message as the log will hold it."""
-    try:
-        encoded = msgspec.json.encode(plain(content))
-        checked: Content = msgspec.json.decode(encoded, type=Content)
-    except (AttributeError, UnicodeError, msgspec.ValidationError) as error:
-        raise ConfigError(f"A message is valid Unicode text, or a list of content blocks: {error}") from None
-    if len(encoded) > MAX_MESSAGE_BYTES:
-        raise ConfigError(f"The message is over {MAX_MESSAGE_BYTES >> 20} MB, which providers refuse.")
-    if not text_of(checked).strip():
-        raise ConfigError("The message is empty, which providers refuse.")
-    return checked
 
 
 def call_from_text(call_id: str, name: str, arguments: str) -> Call:

@@ -11,11 +11,11 @@ from freshcall.conversation.formats.base import (
     Head,
     Json,
     call_from_text,
-    field,
     one_system_message,
     openai_system,
     plain,
 )
+from freshcall.usage.tokens import field
 
 _STOPS: dict[str, Stop] = {
     "length": "cut_off",

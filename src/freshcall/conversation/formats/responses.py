@@ -5,22 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from freshcall.conversation.entries import Answered, Reply, Stop
+from freshcall.conversation.entries import Answered, Content, Reply, Stop
 from freshcall.conversation.formats.base import (
     Format,
     Head,
     Json,
     call_from_text,
-    field,
     openai_system,
     plain,
 )
+from freshcall.usage.tokens import field
 
 _WITHOUT_REASONING = ("gpt-3", "gpt-4", "chatgpt-")
 
 
 class OpenAIResponses(Format):
     expects = "a Response from responses.create() or from a stream's get_final_response()"
+    takes_images = True
 
     def request(self, head: Head, messages: list[Json], sent_before: int) -> Json:
         request: Json = {
@@ -28,16 +29,16 @@ class OpenAIResponses(Format):
             "store": False,
             "prompt_cache_key": head.cache_key,
         } | head.settings
-        if not head.model.startswith(_WITHOUT_REASONING):
+        if not head.model.removeprefix("ft:").startswith(_WITHOUT_REASONING):
             # Since the provider stores nothing, reasoning has to travel with the request.
-            request["include"] = sorted({"reasoning.encrypted_content", *request.get("include", ())})
+            request["include"] = sorted({"reasoning.encrypted_content", *(request.get("include") or ())})
         if head.tools:
             request["tools"] = [{"type": "function", **tool, "strict": False} for tool in head.tools]
         return request | {"input": openai_system(head, "input_text") + messages}
 
     def results(self, answers: Sequence[Answered]) -> list[Json]:
         return [
-            {"type": "function_call_output", "call_id": answer.call_id, "output": answer.text}
+            {"type": "function_call_output", "call_id": answer.call_id, "output": _output(answer)}
             for answer in answers
         ]
 
@@ -62,3 +63,13 @@ class OpenAIResponses(Format):
             stop = "refused"
         text = "".join(part.get("text") or part.get("refusal") or "" for part in parts)
         return Reply(text, calls, stop, items, at=at)
+
+
+def _output(answer: Answered) -> Content:
+    if not answer.images:
+        return answer.text
+    urls = (f"data:{image.media_type};base64,{image.data}" for image in answer.images)
+    return [
+        {"type": "input_text", "text": answer.text},
+        *({"type": "input_image", "image_url": url} for url in urls),
+    ]

@@ -75,7 +75,7 @@ def read_prompt(body: dict[str, Any]) -> Prompt:
     reader = _Reader()
     tool_part, system, history = Part([], []), Part([], []), Part([], [])
     for index, tool in enumerate(tools):
-        tool_part.blocks.append(Block(_tool_name(tool), reader.text(tool)))
+        tool_part.blocks.append(Block(_tool_name(tool), reader.json(tool)))
         tool_part.places.append(f"tools[{index}]")
     for name in ("system", "instructions"):
         reader.add(system, name, {"role": "system", "content": body.get(name)})
@@ -109,6 +109,9 @@ class _Reader:
     def text(self, value: Any) -> str:
         value = self._normal(value)
         return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+    def json(self, value: Any) -> str:
+        return msgspec.json.encode(self._normal(value)).decode()
 
     def _blocks(self, message: dict[str, Any]) -> Iterator[Block]:
         role, content = message.get("role"), message.get("content")
