@@ -33,8 +33,9 @@ class HomeAssistantCore(Deployment):
         """Also after `stop`, on the same port and files."""
         script = Path(__file__).with_name("home_assistant_core.py")
         with (self.folder / "log").open("w") as log:
+            # Isolated, so that it keeps its bytecode whatever the environment says, and restarts quickly.
             self.process = subprocess.Popen(
-                [self.python, "-P", script, self.folder, str(self.port)], stderr=log
+                [self.python, "-I", script, self.folder, str(self.port)], stderr=log
             )
         self.callback(self.process.wait)
         self.callback(self.process.kill)
