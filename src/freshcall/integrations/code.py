@@ -1,7 +1,8 @@
-"""What a framework tool's Python code says about reusing its results."""
+"""What a framework tool's Python code says about its results and its errors."""
 
 import inspect
 from collections.abc import Callable, Collection, Iterator
+from traceback import walk_tb
 from types import CodeType
 from typing import Any
 
@@ -39,6 +40,12 @@ def _names_in(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names_in(constant)
+
+
+def is_raised_before_the_tool(error: BaseException, package: str) -> bool:
+    """Whether it has passed only through the framework's code and ours, so that the tool cannot have acted."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
+    return all(module.partition(".")[0] in (package, "freshcall") for module in modules)
 
 
 def takes_more_than(function: Callable[..., Any] | None, described: Collection[str]) -> bool:

@@ -1,9 +1,10 @@
 """FastMCP: a server middleware. Clients see what they would see through the MCP proxy."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
-from fastmcp.exceptions import ToolError
+from fastmcp.exceptions import ToolError, ValidationError
 from fastmcp.server.dependencies import get_access_token
 from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
 from fastmcp.server.providers.addressing import parse_hashed_backend_name
@@ -13,7 +14,7 @@ from mcp_types import ContentBlock
 from pydantic import TypeAdapter
 
 from freshcall.core.caller import Caller
-from freshcall.core.errors import ConfigError, NoCaller
+from freshcall.core.errors import NoCaller
 from freshcall.core.outcomes import Outcome
 from freshcall.core.parameters import Arguments
 from freshcall.core.result import Acknowledgement
@@ -39,6 +40,8 @@ class _Unfinished(Exception):
 
 class FastMcpDialect(FrameworkDialect, McpDialect):
     def outcome_of_error(self, error: BaseException) -> Outcome:
+        if isinstance(error, ValidationError) and code.is_raised_before_the_tool(error, "fastmcp"):
+            return Outcome.REJECTED
         if not isinstance(error, _Unfinished):
             return super().outcome_of_error(error)
         # With the client's answers the tool runs again from its start. A task goes on unseen.
@@ -82,8 +85,11 @@ class Freshcall(Middleware):
         message, session = context.message, context.fastmcp_context
         assert session
         server = session.fastmcp
-        if server.middleware[-1] is not self:
-            raise ConfigError("add freshcall's middleware last: a hit would skip whatever comes after it")
+        for later in server.middleware[server.middleware.index(self) + 1 :]:
+            if _sees_calls(type(later)):
+                raise ToolError(
+                    f"Add freshcall's middleware after {type(later).__name__}, which a hit would skip."
+                )
         # Looking it up applies the tool's own `auth` and whether it is enabled, which a hit would skip.
         tool = await _find(server, message.name, _message_version(message.meta, None))
         if tool is None:
@@ -132,6 +138,12 @@ class Freshcall(Middleware):
         source = getattr(tool, "_server", None) or getattr(tool, "_client_factory", None)
         owner = function or (source if source and tool.version is None else tool)
         return self._adapter.roster.member(tool.name, owner, described)
+
+
+@cache
+def _sees_calls(kind: type) -> bool:
+    hooks = ("__call__", "on_message", "on_request", "on_call_tool")
+    return any(getattr(kind, hook, None) is not getattr(Middleware, hook) for hook in hooks)
 
 
 def _promised(tool: Tool, member: Member) -> Any:

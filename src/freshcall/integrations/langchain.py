@@ -11,7 +11,7 @@ from types import MethodType
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 from langchain_core.tools.base import _get_runnable_config_param, get_all_basemodel_annotations
 from langchain_core.utils.function_calling import convert_to_openai_function
@@ -169,9 +169,11 @@ class _Visit:
         return self._request.override(tool=tool.model_copy(update=changes), tool_call=call)  # type: ignore[arg-type]
 
     def _place(self) -> object:
-        """A task's ID comes from its checkpoint, so it holds across retries and resumes."""
-        task = self._request.runtime.execution_info
-        return (task.task_id if task else random_token()), self._request.tool_call["id"]
+        """The model's message keeps its ID in a fork of its thread too. A task keeps its own on a retry."""
+        task, call_id = self._request.runtime.execution_info, self._request.tool_call["id"]
+        if task and task.thread_id and (message_id := _id_of_asking(self._request.state, call_id)):
+            return task.thread_id, message_id, call_id
+        return (task.task_id if task else random_token()), call_id
 
     def _response(self, result: Result[Any]) -> Any:
         self._notes, value = adapter.notes_on(result, self._tool.return_direct), adapter.acknowledged(result)
@@ -185,6 +187,14 @@ class _Visit:
 
     def _alone(self, content: Any) -> Any:
         return (content, None) if self._tool.response_format == "content_and_artifact" else content
+
+
+def _id_of_asking(state: Any, call_id: str | None) -> str | None:
+    messages = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", state)
+    for message in reversed(messages if isinstance(messages, list) else ()):
+        if isinstance(message, AIMessage):
+            return message.id if any(call["id"] == call_id for call in message.tool_calls) else None
+    return None
 
 
 def _then(outcome: Any, step: Callable[[Any], Any], is_async: bool) -> Any:

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable
 from copy import copy
 from typing import Any
 
-from agents import FunctionTool, ItemHelpers, ToolOutputText
+from agents import FunctionTool, ItemHelpers, ModelBehaviorError, RunContextWrapper, ToolOutputText
+from agents.run_context import _ApprovalRecord
 from agents.tool import (
     _FailureHandlingFunctionToolInvoker,
     maybe_invoke_function_tool_failure_error_function,
@@ -17,12 +18,13 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 from pydantic_core import to_json
 
-from freshcall.core.errors import ConfigError, NoCaller
+from freshcall.core.errors import ConfigError, NoCaller, ReplayedFailure
 from freshcall.core.hashing import random_token
+from freshcall.core.outcomes import Outcome
 from freshcall.core.parameters import Arguments
 from freshcall.core.plain import parsed
+from freshcall.core.policy import Undeclared, WritePolicy
 from freshcall.core.result import Result
-from freshcall.core.policy import Undeclared
 from freshcall.gateway.facade import Gateway
 from freshcall.integrations import adapter, code
 from freshcall.integrations.adapter import Adapter, Binding, CallerFrom, Invocation
@@ -30,6 +32,7 @@ from freshcall.integrations.roster import Description, FrameworkDialect, Policie
 
 # OpenAI's and Anthropic's IDs and UUIDs match. "call_0" and "functions.pay:0", which recur, do not.
 _RANDOM_ID = re.compile(r"(?=[a-zA-Z-]*\d)[a-zA-Z\d-]{20,}")
+_RUN_ID = "freshcall run "
 
 
 class Text(str):
@@ -48,6 +51,12 @@ class AgentsDialect(FrameworkDialect):
     def data(self, value: Any) -> Any:
         return super().data(value.text if isinstance(value, ToolOutputText) else value)
 
+    def outcome_of_error(self, error: BaseException) -> Outcome:
+        is_about_arguments = isinstance(error, ModelBehaviorError) and code.is_raised_before_the_tool(
+            error, "agents"
+        )
+        return Outcome.REJECTED if is_about_arguments else super().outcome_of_error(error)
+
     def cut(self, value: Any, redaction: Callable[[Any], Any]) -> Any:
         if not ItemHelpers._convert_tool_output_as_structured(value):
             return redaction(value)
@@ -61,7 +70,7 @@ _DIALECT = AgentsDialect()
 
 
 class Freshcall:
-    """`caller` gets the run's `RunContextWrapper`. So does `request`, which names the user's request."""
+    """`caller` gets the run's `RunContextWrapper`."""
 
     def __init__(
         self,
@@ -70,15 +79,14 @@ class Freshcall:
         *,
         policies: Policies | None = None,
         upstream: str | None = None,
-        request: Callable[[Any], str] | None = None,
     ) -> None:
-        self._adapter, self._request = Adapter(gateway, caller, policies, upstream, _DIALECT), request
+        self._adapter = Adapter(gateway, caller, policies, upstream, _DIALECT)
 
     def tools(self, tools: Iterable[Any]) -> list[Any]:
         """Copies of an agent's function tools that go through the gateway. The others stay as they are."""
         peers: dict[str, _Wrapper] = {}
         routed = [
-            _Wrapper(self, it, peers).outer()
+            _Wrapper(self._adapter, it, peers).outer()
             if isinstance(it, FunctionTool) and not it._is_agent_tool
             else it
             for it in tools
@@ -88,8 +96,8 @@ class Freshcall:
 
 
 class _Wrapper:
-    def __init__(self, front: Freshcall, tool: FunctionTool, peers: dict[str, "_Wrapper"]) -> None:
-        self._adapter, self._request, self._tool, self._peers = front._adapter, front._request, tool, peers
+    def __init__(self, front: Adapter, tool: FunctionTool, peers: dict[str, "_Wrapper"]) -> None:
+        self._adapter, self._tool, self._peers = front, tool, peers
         # Left to itself the SDK turns an exception into a sentence, which would pass for a result.
         self._raising = set_function_tool_failure_error_function(copy(tool), None)
         function, schema = getattr(tool, "__wrapped__", None), tool.params_json_schema
@@ -98,6 +106,7 @@ class _Wrapper:
         self.member = self._adapter.roster.member(tool.qualified_name, function or tool, lambda: described)
         self._is_worded = not isinstance(self.member.tool.policy, Undeclared)
         """Whether its results can carry notes. They are then always text, so that a hit equals a miss."""
+        self._is_write = self._is_worded and isinstance(self.member.tool.policy, WritePolicy)
         peers[tool.qualified_name] = self
 
     def outer(self) -> FunctionTool:
@@ -115,7 +124,7 @@ class _Wrapper:
             invoke.__dict__["__agents_prepare_arguments__"] = prepare
             outer.on_invoke_tool = _FailureHandlingFunctionToolInvoker(invoke, invoker._on_handled_error)
         outer.params_json_schema = self.member.schema or outer.params_json_schema
-        if self.member.tool.permissions:
+        if self.member.tool.permissions or self._is_write:
             outer.is_enabled = self._is_enabled
         if self._is_worded:
             outer.output_json_schema = outer._output_type_adapter = None
@@ -130,6 +139,8 @@ class _Wrapper:
         return copy(outer)  # which binds the invoker, and makes the schema strict if the tool is
 
     async def _is_enabled(self, context: Any, agent: Any) -> bool:
+        if self._is_write:
+            _run_id(context)  # now, because the run may be saved before the tool is called
         own = self._tool.is_enabled
         verdict = self._adapter.is_visible(self.member, context) and (
             own(context, agent) if callable(own) else own
@@ -144,10 +155,11 @@ class _Wrapper:
         try:
             names = adapter.peers_of(self.member)
             peers = {name: self._peers[name]._bound(context) for name in names if name in self._peers}
-            call = Invocation(self._bound(context), said, caller, lambda: self._place(context), peers=peers)
+            call = Invocation(self._bound(context), said, caller, lambda: _place(context), peers=peers)
             result = await self._adapter.aperform(call)
         except Exception as error:
-            if text := adapter.text_for_model(error):
+            # The SDK words a tool's failure, and by default keeps its text from the model.
+            if not isinstance(error, ReplayedFailure) and (text := adapter.text_for_model(error)):
                 return text
             if (doubt := adapter.doubt_about(error)) and (text := await self._worded(context, error)):
                 return f"{text}\n{doubt}"
@@ -166,13 +178,6 @@ class _Wrapper:
             return self._raising.on_invoke_tool(context, json.dumps(arguments))
 
         return Binding(self.member, run)
-
-    def _place(self, context: ToolContext[Any]) -> object:
-        """A run has no ID that outlives its process, so a call's ID must be unique, or `request` given."""
-        ids = f"{context.tool_call_id} {context.tool_call and context.tool_call.id}"
-        if self._request:
-            return self._request(context), context.usage.requests, ids
-        return ids if _RANDOM_ID.search(ids) else random_token()
 
     def _reply(self, context: ToolContext[Any], result: Result[Any]) -> Any:
         value, is_final = adapter.acknowledged(result), self._is_final(context)
@@ -201,6 +206,21 @@ class _Wrapper:
     def _without_ours(self, arguments: str) -> str:
         said = parsed(arguments)
         return json.dumps(adapter.split(self.member, said)[0]) if isinstance(said, dict) else arguments
+
+
+def _place(context: ToolContext[Any]) -> object:
+    """A call's ID alone, if it is unique, also holds where a durable runner replays the model's answer."""
+    ids = f"{context.tool_call_id} {context.tool_call and context.tool_call.id}"
+    return ids if _RANDOM_ID.search(ids) else (_run_id(context), context.usage.requests, ids)
+
+
+def _run_id(context: RunContextWrapper[Any]) -> str:
+    """The SDK has none. An empty approval record decides nothing, and is saved with the `RunState`."""
+    records = context._approvals
+    if found := next((key for key in records if isinstance(key, str) and key.startswith(_RUN_ID)), None):
+        return found
+    records[name := _RUN_ID + random_token()] = _ApprovalRecord()
+    return name
 
 
 def _listed(blocks: Any) -> list[Any]:

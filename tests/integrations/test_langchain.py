@@ -1,0 +1,215 @@
+"""What is particular to LangChain and LangGraph."""
+
+from typing import Annotated
+
+import pytest
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware, wrap_tool_call
+from langchain.tools import InjectedState, InjectedToolCallId, ToolException, ToolRuntime, tool
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, Tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.runtime import get_runtime
+from langgraph.types import Command, interrupt
+
+from tests.integrations.on_langchain import THREAD, Awaiting, Blocking, OwnGraph
+from tests.integrations.script import GUARDED, POLICIES, READ, Script, call
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture(params=[Blocking, Awaiting, OwnGraph])
+def framework(request):
+    return request.param
+
+
+def twice(name, **arguments):
+    return call(name, **arguments), call(name, **arguments)
+
+
+async def test_a_hit_is_a_new_message_with_a_private_copy_of_the_artifact(framework, gateway):
+    @tool(response_format="content_and_artifact")
+    def search(query: str) -> tuple:
+        """Search."""
+        return [{"type": "text", "text": "one page"}], {"pages": [(1, b"raw")]}
+
+    host, calls = framework(gateway, [search], {"search": READ}), twice("search", query="x")
+    miss, hit = (reply.raw for reply in await host.run("ann", *calls))
+    assert (hit.tool_call_id, hit.name, hit.status) == (calls[1].id, "search", "success")
+    assert hit.id != miss.id and hit.artifact == miss.artifact == {"pages": [(1, b"raw")]}
+    assert hit.content[0] == miss.content[0] and "Reused" in hit.content[1]["text"]
+    hit.artifact["pages"].clear()
+    (later,) = await host.run("ann", call("search", query="x"))
+    assert later.is_hit and later.raw.artifact == miss.artifact
+
+
+@pytest.mark.parametrize(("status", "is_hit"), [("success", True), ("error", False)])
+async def test_a_tools_own_message_is_made_anew_unless_it_is_an_error(framework, gateway, status, is_hit):
+    def search(query: str, call_id: Annotated[str, InjectedToolCallId]) -> ToolMessage:
+        """Search."""
+        return ToolMessage("a page", artifact=[1], tool_call_id=call_id, status=status)
+
+    host, calls = framework(gateway, [search], {"search": READ | {"vary": []}}), twice("search", query="x")
+    _, second = await host.run("ann", *calls)
+    assert (second.is_hit, second.raw.tool_call_id, second.raw.artifact) == (is_hit, calls[1].id, [1])
+
+
+def by_state(state: Annotated[dict, InjectedState]) -> str:
+    """Count."""
+    return str(len(state["messages"]))
+
+
+def by_config(config: RunnableConfig) -> str:
+    """Count."""
+    return str(config["metadata"]["langgraph_step"])
+
+
+def by_stealth() -> str:
+    """Count."""
+    return get_runtime().execution_info.task_id
+
+
+@pytest.mark.parametrize("function", [by_state, by_config, by_stealth])
+async def test_every_way_to_context_stops_reuse(framework, gateway, function):
+    host = framework(gateway, [function], {function.__name__: READ})
+    first, second = await host.run("ann", *twice(function.__name__))
+    assert not second.is_hit and first.text != second.text
+
+
+async def test_other_kinds_of_tool_are_reused(framework, gateway):
+    class Lookup(BaseTool):
+        name: str = "lookup"
+        description: str = "Look up."
+
+        def _run(self, word: str, run_manager=None) -> str:
+            return word.upper()
+
+    legacy = Tool("legacy", lambda text: text.upper(), "Shout.")
+    host = framework(gateway, [Lookup(), legacy], {"lookup": READ, "legacy": READ})
+    turns = *twice("lookup", word="a"), *twice("legacy", __arg1="b"), call("legacy", __arg1="c")
+    replies = await host.run("ann", *turns)
+    assert [it.text[0] for it in replies] == [*"AABBC"]
+    assert [it.is_hit for it in replies] == [False, True, False, True, False]
+
+
+async def test_an_error_that_the_tool_handles_is_not_reused(framework, gateway, shop):
+    def search() -> str:
+        """Search."""
+        shop.runs["search"] += 1
+        raise ToolException("nothing there")
+
+    handling = tool(search).model_copy(update={"handle_tool_error": True})
+    _, second = await framework(gateway, [handling], {"search": READ}).run("ann", *twice("search"))
+    assert (second.text, second.raw.status, shop.runs["search"]) == ("nothing there", "error", 2)
+
+
+async def test_a_command_is_never_reused(framework, gateway, shop):
+    def hand_over(runtime: ToolRuntime) -> Command:
+        """Hand over."""
+        shop.runs["hand_over"] += 1
+        return Command(update={"messages": [ToolMessage("over", tool_call_id=runtime.tool_call_id)]})
+
+    host = framework(gateway, [hand_over], {"hand_over": READ | {"vary": []}})
+    replies = await host.run("ann", *twice("hand_over"))
+    assert [it.text for it in replies] == ["over", "over"] and shop.runs["hand_over"] == 2
+
+
+@pytest.mark.parametrize("policy", [READ, {"kind": "write"}])
+async def test_an_interrupt_is_asked_each_time_and_its_answer_not_reused(framework, gateway, policy):
+    def choose() -> str:
+        """Ask the user."""
+        return interrupt("Which?")
+
+    host = framework(gateway, [choose], {"choose": policy})
+    for answer in ("red", "blue"):
+        graph = host.graph(script := Script([call("choose")]), checkpointer=InMemorySaver())
+        assert (await host.invoke(graph, "ann"))["__interrupt__"][0].value == "Which?"
+        await host.invoke(graph, "ann", Command(resume=answer))
+        assert [it.text for it in script.replies] == [answer]
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+async def test_a_write_beside_an_interrupted_call_is_not_repeated(gateway, shop, is_edited):
+    def choose() -> str:
+        """Ask the user."""
+        return interrupt("Which?")
+
+    host = OwnGraph(gateway, [shop.refund, choose])
+    script = Script([[call("refund", order_id="A1"), call("choose")]])
+    await host.invoke(graph := host.graph(script, checkpointer=InMemorySaver()), "ann")
+    if is_edited:
+        graph.update_state(THREAD, {"messages": []}, as_node="model")
+        await host.invoke(graph, "ann", None)
+    await host.invoke(graph, "ann", Command(resume="red"))
+    assert script.replies[0].is_replay and shop.runs["refund"] == 1
+
+
+async def test_time_travel_replays_a_write_and_the_threads_next_request_runs(framework, gateway, shop):
+    host, same = framework(gateway, shop.tools), call("refund", "call_0", order_id="A1")
+    graph = host.graph(Script([same, [], [], same]), checkpointer=InMemorySaver())
+    await host.invoke(graph, "ann")
+    before = next(it for it in graph.get_state_history(THREAD) if it.next == ("tools",))
+    state = await host.invoke(graph, "ann", None, before.config)
+    assert "Already done" in state["messages"][-2].content and shop.runs["refund"] == 1
+    await host.invoke(graph, "ann")
+    assert shop.runs["refund"] == 2
+
+
+async def test_a_person_in_the_loop_approves_a_write_with_a_receipt(gateway, shop):
+    host = Blocking(gateway, shop.tools, GUARDED, outer=[HumanInTheLoopMiddleware({"refund": True})])
+    turns = (
+        call("get_order", order_id="A1"),
+        lambda seen: call("refund", order_id="A1", receipt=seen[0].receipt),
+    )
+    await host.invoke(graph := host.graph(Script(turns), checkpointer=InMemorySaver()), "ann")
+    assert not shop.runs["refund"]
+    await host.invoke(graph, "ann", Command(resume={"decisions": [{"type": "approve"}]}))
+    assert shop.runs["refund"] == 1
+
+
+@pytest.mark.parametrize("side", ["outer", "inner"])
+@pytest.mark.parametrize(("error", "runs"), [(TimeoutError, 1), (ValueError, 1), (ConnectionRefusedError, 3)])
+async def test_a_retry_repeats_only_a_write_that_was_never_sent(gateway, shop, side, error, runs):
+    def refund(order_id: str) -> str:
+        """Pay an order back."""
+        shop.refund(order_id)
+        raise error
+
+    retrying = type("Retrying", (ToolRetryMiddleware,), {})(max_retries=2, initial_delay=0)
+    await Blocking(gateway, [refund], POLICIES, **{side: [retrying]}).run(
+        "ann", call("refund", order_id="A1")
+    )
+    assert shop.runs["refund"] == runs
+
+
+@pytest.mark.parametrize("side", ["outer", "inner"])
+async def test_other_middleware_and_callbacks_run_on_a_hit(gateway, shop, side):
+    seen = []
+
+    class Listener(BaseCallbackHandler):
+        def on_tool_end(self, output, **details):
+            seen.append("callback")
+
+    @wrap_tool_call
+    def guard(request, handler):
+        seen.append("middleware")
+        return handler(request)
+
+    host = Blocking(gateway, shop.tools, **{side: [guard]})
+    script = Script(twice("get_order", order_id="A1"))
+    await host.invoke(host.graph(script), "ann", config={"callbacks": [Listener()]})
+    assert script.replies[1].is_hit and seen == ["middleware", "callback"] * 2
+
+
+async def test_a_result_that_goes_straight_to_the_user_has_no_notes(gateway, shop):
+    host = Blocking(gateway, [tool(shop.get_order, return_direct=True)])
+    miss, hit = [
+        await host.invoke(host.graph(Script([call("get_order", order_id="A1")])), "ann") for _ in "12"
+    ]
+    assert hit["messages"][-1].content == miss["messages"][-1].content and shop.runs["get_order"] == 1
+
+
+async def test_an_unknown_tool_is_the_frameworks_to_answer(framework, gateway, shop):
+    (reply,) = await framework(gateway, shop.tools).run("ann", call("nothing"))
+    assert "not a valid tool" in reply.text
