@@ -23,6 +23,14 @@ WINDOW = {
     "state": "{{ is_state('input_boolean.window', 'on') }}",
     "availability": "{{ is_state('input_boolean.offline', 'off') }}",
 }
+HALFWAY = {
+    "name": "halfway",
+    "turn_on": [
+        {"action": "input_boolean.toggle", "target": {"entity_id": "input_boolean.safe"}},
+        {"action": "input_number.set_value", "data": {"entity_id": "input_number.degrees", "value": 999}},
+    ],
+    "turn_off": [],
+}
 CONFIG = {
     "homeassistant": {},
     "http": {"server_host": "127.0.0.1", "server_port": PORT},
@@ -36,6 +44,7 @@ CONFIG = {
     "template": [
         {
             "sensor": [{"name": "temperature", "state": "{{ states('input_number.degrees') }}"}],
+            "switch": [HALFWAY],
             "binary_sensor": [
                 WINDOW,
                 {"name": "flow", "state": "{{ is_state('input_boolean.pump', 'on') }}"},

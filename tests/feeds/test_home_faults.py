@@ -1,5 +1,6 @@
 """Against a simulated home, for what a real one cannot be made to do on demand."""
 
+import re
 import threading
 from dataclasses import replace
 
@@ -65,6 +66,9 @@ def test_the_drill(tmp_path):
     assert "simulated home and a scripted model" in lines[0]
     assert [line[-2] for line in lines if "Writes to the device" in line] == ["0", "0", "1", "1"]
     shown = " ".join(" ".join(lines).split())
+    first, second, *others = re.split(r"Request \d appends:", shown)[1:]
+    assert ("user Cool the room" in first, "user Cool the room" in second, len(others)) == (True, False, 4)
+    assert "call check_cool_room {} result" in second
     for part in ("cool_room did not run", "window is now on", "requests caused: 0", "again: replayed"):
         assert part in shown
 
@@ -99,6 +103,9 @@ def test_control_takes_the_permission_and_this_session_s_receipt(house, home, ga
         {"temperature": "26"},
         {"temperature": True},
         {"temperature": None},
+        {"target_temp_low": 17, "target_temp_high": 20},
+        {"temperature": 26, "hvac_mode": "off"},
+        {"temperature": 26, "hvac_mode": "dry"},
         {"temperature": 26, "area_id": "house"},
         {"temperature": 26, "entity": "climate.other"},
         {"service": "turn_off"},
@@ -106,9 +113,18 @@ def test_control_takes_the_permission_and_this_session_s_receipt(house, home, ga
     ],
 )
 def test_bad_arguments_never_reach_the_home(house, home, gateway, running, arguments):
-    running(gateway, home(limits={"temperature": [18, 40]}))
+    running(gateway, home(limits={"temperature": [18, 40], "hvac_mode": ["cool", "dry"]}))
     assert refusal(gateway, check(gateway), **arguments).code == "bad_arguments"
     assert house.calls == []
+
+
+def test_the_model_is_shown_the_limits_and_may_use_all_within_them(house, home, gateway, running):
+    running(gateway, home(limits={"temperature": [18, 28], "target_temp_low": [16, 20], "hvac_mode": "cool"}))
+    shown = gateway.toolbox["cool_room"].schema["properties"]
+    assert shown["hvac_mode"] == {"type": "string", "enum": ["cool"]}
+    assert shown["target_temp_high"] == {"type": "number", "minimum": 18, "maximum": 28}
+    done = act(gateway, check(gateway), target_temp_low=16, target_temp_high=28, hvac_mode="cool")
+    assert done.confirmation == "reported"
 
 
 def test_a_receipt_is_for_one_of_a_control_s_entities(house, home, gateway, running):

@@ -14,7 +14,7 @@ from mcp import StdioServerParameters
 from mcp.client.client import Client
 
 from freshcall import Gateway
-from freshcall.core.errors import ConfigError
+from freshcall.core.errors import ConfigError, FreshcallError
 from freshcall.feeds import feed_statuses
 from freshcall.feeds.home import HomeAssistant
 from tests.feeds.servers import HomeAssistantCore, Relay
@@ -116,8 +116,16 @@ def test_the_entity_s_own_ranges_and_modes_are_checked_and_spend_no_receipt(core
     receipt = check(gateway)
     assert "from 7 to 35" in str(refusal(gateway, receipt, temperature=99))
     assert "['cool', 'off']" in str(refusal(gateway, receipt, temperature=26, hvac_mode="heat"))
-    assert refusal(gateway, receipt, target_temp_low=20).code == "origin_refused"
     assert act(gateway, receipt).status == "executed"
+
+
+def test_a_validation_error_halfway_through_is_not_taken_for_nothing_done(core, gateway, follow):
+    follow(controls={"halfway": {"entity": "switch.halfway", "services": "turn_on"}})
+    receipt = check(gateway, "halfway")
+    for _ in range(2):
+        with pytest.raises(FreshcallError, match="may have taken effect in part"):
+            gateway.call("halfway", caller=ANN, receipt=receipt)
+        assert core.state("input_boolean.safe")["state"] == "on"
 
 
 def test_a_feedback_sensor_makes_it_physical(core, gateway, follow):

@@ -15,9 +15,6 @@ from freshcall.feeds.protocol import POLL
 if TYPE_CHECKING:
     from freshcall.feeds.home.connection import Connection
 
-_BEFORE_ACTING = {"invalid_format", "not_found", "not_supported", "service_validation_error", "unauthorized"}
-"""The errors that Home Assistant gives without having touched the device."""
-
 
 class ServiceFailed(FreshcallError):
     """Home Assistant tried, and reported an error."""
@@ -57,7 +54,7 @@ class Action:
                 code="target_unavailable",
             )
         for name, value in self._data.items():
-            self._service.fields[name].check(name, value, state, control.limits.get(name))
+            self._service.fields[name].check(name, value, state)
         self._home.audience.gave_receipt(current_caller(), [self._entity], 0)
         self._send(connection)
         best = Confirmation.PHYSICAL if self._name in control.feedback_states else Confirmation.REPORTED
@@ -90,9 +87,12 @@ class Action:
         }
         if error := connection.ask(command, self._control.timeout).error:
             code, message = error.get("code"), error.get("message")
-            if code in _BEFORE_ACTING:
+            # Even a validation error can come from halfway through a scene, or a template entity's actions.
+            if code == "not_found":
                 raise Refused(f"Home Assistant refused, and did nothing: {message}", code="origin_refused")
-            raise (TimedOut if code == "timeout" else ServiceFailed)(f"Home Assistant reported: {message}")
+            raise (TimedOut if code == "timeout" else ServiceFailed)(
+                f"The call failed, but may have taken effect in part. Home Assistant reported: {message}"
+            )
 
     def _level(self, states: Mapping[str, State], sensor_before: State | None) -> Confirmation:
         control, service = self._control, self._service

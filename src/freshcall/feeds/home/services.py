@@ -1,13 +1,16 @@
 """Home Assistant's common services: what each takes, and how its effect shows in the entity's state."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from freshcall.core.errors import BadArguments
 from freshcall.feeds.home.mirror import State
+
+_RANGE_ENDS = ("target_temp_low", "target_temp_high")
 
 
 class Field(Struct, frozen=True):
@@ -18,16 +21,25 @@ class Field(Struct, frozen=True):
     high: str | float = math.inf
     choices: str | None = None
     """The attribute that lists them. A field without is a number."""
+    limits: Sequence[Any] = ()
+    """The control's own: the choices that it allows, or its lowest and highest value."""
 
-    def check(self, name: str, value: Any, state: State, limits: tuple[float, float] | None) -> None:
+    @property
+    def schema(self) -> dict[str, Any]:
         if self.choices:
-            if value not in (choices := state.attributes.get(self.choices) or []):
+            return {"type": "string"} | ({"enum": list(self.limits)} if self.limits else {})
+        return {"type": "number", **dict(zip(("minimum", "maximum"), self.limits, strict=False))}
+
+    def check(self, name: str, value: Any, state: State) -> None:
+        if self.choices:
+            offered = state.attributes.get(self.choices) or []
+            if value not in (choices := [each for each in offered if each in (self.limits or offered)]):
                 raise BadArguments(f"{name} must be one of {choices}. Nothing was sent.")
             return
         own: list[Any] = [
             state.attributes.get(end) if isinstance(end, str) else end for end in (self.low, self.high)
         ]
-        lows, highs = zip(own, limits or own, strict=True)
+        lows, highs = zip(own, self.limits or own, strict=True)
         low, high = (
             max(filter(_is_number, lows), default=-math.inf),
             min(filter(_is_number, highs), default=math.inf),
@@ -49,6 +61,12 @@ class Service(Struct, frozen=True):
     state: str | None = None
     """What the entity's state becomes."""
     fields: Mapping[str, Field] = {}
+
+    def within(self, limits: Mapping[str, Sequence[Any]]) -> "Service":
+        """Limits on `temperature` also bind the two ends of a range, which would be a way around them."""
+        every = {**dict.fromkeys(_RANGE_ENDS, limits.get("temperature", ())), **limits}
+        fields = {name: replace(field, limits=every.get(name, ())) for name, field in self.fields.items()}
+        return replace(self, fields=fields)
 
     def is_observable(self, data: Mapping[str, Any]) -> bool:
         return bool(self.state or data)
@@ -101,8 +119,7 @@ _SERVICES = {
     ),
     "water_heater.set_temperature": Service(fields={"temperature": _degrees("temperature")}),
     "climate.set_temperature": Service(
-        fields={name: _degrees(name) for name in ("temperature", "target_temp_low", "target_temp_high")}
-        | _HVAC_MODE
+        fields={name: _degrees(name) for name in ("temperature", *_RANGE_ENDS)} | _HVAC_MODE
     ),
     "light.turn_on": Service(
         "on",

@@ -12,6 +12,7 @@ from freshcall.core.policy_fields import as_table, as_text, as_texts, converted,
 from freshcall.core.quantities import seconds, suggestion
 from freshcall.feeds.home.requirements import as_reading, expression_for
 from freshcall.feeds.home.services import Field, Service, service_of
+from freshcall.gateway.config import located
 
 _POLICY = ("permissions", "approve", "approve_timeout", "receipt_ttl")
 """The fields of a write's policy that a control passes on as they are."""
@@ -37,7 +38,6 @@ class Control(Struct, frozen=True):
     services: Mapping[str, Service]
     rests_on: Mapping[str, set[str]]
     """Other entities that the receipt covers, each with the attributes that matter."""
-    limits: Mapping[str, tuple[float, float]]
     feedback: str | None
     feedback_states: Mapping[str, str]
     """What the feedback sensor shows after each service."""
@@ -115,7 +115,7 @@ def _control(name: str, table: Any) -> Control:
         "entity": as_entities,
         "services": as_texts,
         "rests_on": as_texts,
-        "limits": lambda limits: converted(limits, dict.fromkeys(as_table(limits), _range)),
+        "limits": as_table,
         "feedback": _feedback,
         "description": as_text,
         "timeout": positive_seconds,
@@ -133,23 +133,17 @@ def _control(name: str, table: Any) -> Control:
     rests_on: dict[str, set[str]] = {}
     for entity, attribute in map(as_reading, readings):
         rests_on.setdefault(entity, set()).update([attribute] if attribute else [])
-    services = _services(targets, fields.pop("services"))
+    services = _limited(_services(targets, fields.pop("services")), fields.pop("limits", {}))
     sensor, states = fields.pop("feedback", (None, {}))
     if isinstance(states, str):
         if len(services) > 1:
             raise ConfigError('feedback: state: give one for each service, as in { turn_on = "on" }')
         states = dict.fromkeys(services, states)
-    control = Control(
-        name, targets, services, rests_on, fields.pop("limits", {}), sensor, states, policy, **fields
-    )
+    control = Control(name, targets, services, rests_on, sensor, states, policy, **fields)
     if sensor and (not control.only_target or sensor in targets):
         raise ConfigError("feedback: is a separate sensor for one device; give the control a single entity")
-    numbers = [key for key, field in control.fields.items() if not field.choices]
-    for setting, given, known in (("limits", control.limits, numbers), ("feedback: state", states, services)):
-        if unknown := set(given).difference(known):
-            raise ConfigError(
-                f"{setting}: {min(unknown)} does not apply here; {suggestion(min(unknown), known)}"
-            )
+    if unknown := min(set(states).difference(services), default=None):
+        raise ConfigError(f"feedback: state: {unknown} does not apply here; {suggestion(unknown, services)}")
     return control
 
 
@@ -161,6 +155,23 @@ def _services(targets: Entities, names: list[str]) -> dict[str, Service]:
     if not names or not all(re.fullmatch("[a-z0-9_]+", name) for name in names):
         raise ConfigError(f'services: list the {domain} services that are allowed, such as ["turn_off"]')
     return {name: service_of(domain, name) for name in names}
+
+
+def _limited(services: dict[str, Service], table: Any) -> dict[str, Service]:
+    converters = {
+        name: _choices if field.choices else _range
+        for service in services.values()
+        for name, field in service.fields.items()
+    }
+    with located("limits"):
+        limits = converted(table, converters)
+    return {name: service.within(limits) for name, service in services.items()}
+
+
+def _choices(value: Any) -> list[str]:
+    if not (choices := as_texts(value)):
+        raise ConfigError('is empty; list the choices that are allowed, such as ["cool"]')
+    return choices
 
 
 def _feedback(table: Any) -> tuple[str, Any]:

@@ -116,10 +116,7 @@ def _add_control(home: HomeAssistant, control: Control, add: Callable[..., None]
     )
     if len(control.services) > 1:
         choice = choice | {"service": {"type": "string", "enum": list(control.services)}}
-    data: dict[str, Any] = {}
-    for name, field in control.fields.items():
-        limits = dict(zip(("minimum", "maximum"), control.limits.get(name, ()), strict=False))
-        data[name] = {"type": "string" if field.choices else "number", **limits}
+    data = {name: field.schema for name, field in control.fields.items()}
     calls = "; ".join(f"{name}({', '.join(service.fields)})" for name, service in control.services.items())
     description = control.description or f"Controls {', '.join(targets.patterns)}."
     add(
