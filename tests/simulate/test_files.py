@@ -106,6 +106,12 @@ def test_items_on_one_line_are_told_apart(log_of):
     assert str(list(log_of(json.dumps(RECORDS)))[-1].place).endswith("log0:1 (item 4)")
 
 
+def test_an_empty_file_among_others_is_named(log_of):
+    log = log_of(LINES, "")
+    assert seen(log) == EXPECTED
+    assert log.notes == [f"Files that hold no tool call with a result: 1, from {log.paths[1]}:1."]
+
+
 def test_a_gzip_file_that_is_cut_short_is_refused(log_of):
     with pytest.raises(ConfigError, match="log0: Compressed file ended"):
         list(log_of(gzip.compress(LINES.encode())[:-8]))

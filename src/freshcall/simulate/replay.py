@@ -6,25 +6,22 @@ from typing import Any
 
 from freshcall.core.caller import Caller
 from freshcall.core.errors import ConfigError
-from freshcall.core.outcomes import MAY_STILL_ACT, OUTAGES, Outcome
+from freshcall.core.outcomes import MAY_STILL_ACT, OUTAGES
 from freshcall.core.policy import Policy, ReadPolicy, Undeclared
-from freshcall.core.result import Status
 from freshcall.engine.call import Call, Options
 from freshcall.engine.tool import ReadTool, Tool
 from freshcall.gateway.config import Config
-from freshcall.gateway.driver import drive
 from freshcall.simulate.blame import Witness
 from freshcall.simulate.logs import Log, RecordedCall
 from freshcall.simulate.logs.calls import digest
 from freshcall.simulate.names import sounds_like_read
 from freshcall.simulate.references import ReferenceCaches
 from freshcall.simulate.report import Kind, References, Report, ToolTally
-from freshcall.simulate.stage import RecordedFailure, Stage
+from freshcall.simulate.stage import MISS, Stage
 
 MOST_TOOLS = 10_000
 
 _NO_RECEIPT = Options(mint=False)
-_MISS = object()
 _SAY_NOTHING = OUTAGES | MAY_STILL_ACT
 """Of the data. Shadow mode does not hold these against a hit either."""
 
@@ -43,11 +40,17 @@ class _Part:
         self.reaches_cache = kind == "read" or tool.policy.changes != ()
         self.flushes = self.reaches_cache and not self.reads
 
+    def count_savings(self, hit: RecordedCall) -> None:
+        self.tally.dollars_saved += self.tool.policy.cost
+        if hit.seconds:
+            self.tally.seconds_saved = (self.tally.seconds_saved or 0.0) + hit.seconds
+
 
 class Replay:
     def __init__(self, config: Config, per_conversation: bool) -> None:
         self._stage, self._references, self._witness = Stage(config), ReferenceCaches(), Witness()
         self._parts: dict[str, _Part] = {}
+        self._fetched_at: dict[int, float] = {}
         self._untimed = 0
         self._caller = lru_cache(maxsize=10_000)(partial(_caller, per_conversation))
 
@@ -71,36 +74,35 @@ class Replay:
             self._references.score(tally.references, user, key, result, part.reads)
         if part.flushes:
             self._references.flush(user)
-        reused = self._perform(call, recorded) if part.reaches_cache and stage.has_reads else _MISS
-        if reused is not _MISS:
-            tally.hits += 1
-            is_evidence = recorded.from_origin and not is_outage
-            if is_evidence and not (type(value) is str and reused == value) and digest(reused) != result:
-                tally.wrong_hits += 1
-                self._witness.wrong_hit(recorded, key, reused, value)
-                return
-            tally.dollars_saved += tool.policy.cost
-        if recorded.seconds is not None:
-            tally.seconds_saved = (tally.seconds_saved or 0.0) + (reused is not _MISS) * recorded.seconds
-        self._witness.saw(recorded, key if call.key else None)
-
-    def _perform(self, call: Call[Any], recorded: RecordedCall) -> Any:
-        """What the engine reused, if it did."""
-        stage = self._stage
-        if kept := stage.engine.recall(call):
-            return stage.engine.cache.value(call, kept)
-        stage.playing = recorded
-        try:
-            result = drive(stage.engine.perform(call), stage.clock)
-        except RecordedFailure as failure:
-            outcome: Outcome = failure.outcome
+        if recorded.seconds is not None and tally.seconds_saved is None:
+            tally.seconds_saved = 0.0
+        reused = stage.perform(call, recorded) if part.reaches_cache and stage.has_reads else MISS
+        if reused is MISS:
+            self._witness.saw(recorded, key if call.key else None)
+            if call.key and (ends_at := recorded.ends_at):
+                self._fetched_at[key] = ends_at
+            return
+        tally.hits += 1
+        is_evidence = recorded.from_origin and not is_outage
+        if is_evidence and not (type(value) is str and reused == value) and digest(reused) != result:
+            self._suspect(call, recorded, key, reused, value)
         else:
-            if result.status is Status.HIT:
-                return result.value
-            outcome = result.outcome
-        if outcome in MAY_STILL_ACT and recorded.at is None and not call.key:
-            stage.store.lose_cache()  # on a clock that stands still, its hold would never end
-        return _MISS
+            part.count_savings(recorded)
+            self._witness.saw(recorded, key)
+
+    def _suspect(self, call: Call[Any], recorded: RecordedCall, key: int, reused: Any, value: Any) -> None:
+        """As in shadow mode, a hit may differ if a known write raced it or the fetch that it reused."""
+        part, cache = self._parts[recorded.tool], self._stage.engine.cache
+        kept = call.key and cache.tier.get(call.key)
+
+        def judge() -> None:
+            if kept and cache.is_outdated(call, kept):
+                part.count_savings(recorded)
+            else:
+                part.tally.wrong_hits += 1
+                self._witness.wrong_hit(recorded, key, reused, value)
+
+        self._stage.at(max(recorded.ends_at or 0.0, self._fetched_at.get(key, 0.0)), judge)
 
     def _add(self, name: str, is_hashed: bool) -> _Part:
         if len(self._parts) == MOST_TOOLS:
@@ -109,6 +111,7 @@ class Replay:
         return part
 
     def report(self, log: Log) -> Report:
+        self._stage.move_to()
         tools = {name: part.tally for name, part in sorted(self._parts.items())}
         calls = sum(tally.calls for tally in tools.values())
         report = Report(

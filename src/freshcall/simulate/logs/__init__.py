@@ -31,6 +31,7 @@ _NOTES = {
     "without_content": "Tool spans without gen_ai.tool.call.result were left out (switch on content capture)",
     "repeated": "Calls that a later request's history repeats were counted once",
     "anonymous": "Calls that name no user were reused only within their conversation (see --user)",
+    "empty": "Files that hold no tool call with a result",
     "late": "Calls logged far out of order were replayed where they stand (sort the log by time)",
     "reused": "Results that a cache served cannot show a wrong hit (record in shadow mode)",
 }
@@ -114,12 +115,17 @@ class Log:
         yield from merge(*timed, key=lambda call: call.at or 0.0)
 
     def _calls_in(self, path: Path) -> Iterator[RecordedCall]:
+        is_empty = True
         try:
             with ExitStack() as stack:
                 for document in Scanner(self._reader(path, stack), str(path), self._complain):
-                    yield from self._records.calls_in(document)
+                    if calls := self._records.calls_in(document):
+                        is_empty = False
+                        yield from calls
         except (OSError, EOFError, zlib.error, UnicodeError) as error:
             raise ConfigError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+        if is_empty and len(self.paths) > 1:
+            self._note("empty", Place(str(path), 1))
 
     def _reader(self, path: Path, stack: ExitStack) -> Callable[[int], str]:
         raw: Any = sys.stdin.buffer if str(path) == "-" else stack.enter_context(open(path, "rb"))  # noqa: SIM115

@@ -55,6 +55,11 @@ class RecordedCall(Struct, gc=False):
     from_origin: bool = True
     """False for a result that a cache served, which says nothing of what the origin would have said."""
 
+    @property
+    def ends_at(self) -> float | None:
+        """None where the log gives it no duration."""
+        return self.at + self.seconds if self.seconds and self.at is not None else None
+
 
 def digest(value: Any) -> int:
     """Equal, within this process, for results that say the same: JSON compares by content."""

@@ -1,9 +1,9 @@
 """A policy from the evidence in a log.
 
 The evidence is the *repeat*: two calls of a read, alike and by one user, whose results either differ or do
-not. A write *reaches* a repeat if it ran in between and a *link* joins the two: a shared identifier, the
-same user, or nothing at all. Each write starts out changing every read, and narrows only as far as the
-repeats that it reached, or did not reach, bear out.
+not. A write *reaches* a repeat if it ran between or during them and a *link* joins the two: a shared
+identifier, the same user, or nothing at all. Each write starts out changing every read, and narrows only as
+far as the repeats that it reached, or did not reach, bear out.
 """
 
 from collections.abc import Sequence

@@ -1,7 +1,7 @@
 """A log's repeats, and which of them each tool's calls reached."""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
@@ -35,6 +35,8 @@ ANY = Link("", "")
 
 class Event(Struct, gc=False):
     index: int
+    overlaps: int
+    """The index of the last call that began before this one ended."""
     call: RecordedCall
     outcome: Outcome
     pattern: str | None
@@ -78,8 +80,9 @@ class Evidence:
         self.reach = cache(self._reach)
         self._positions, self._tags = cache(self._positions_of), cache(self._tags_of)
         latest: dict[object, Event] = {}
+        starts = [call.at or 0.0 for call in calls]
         for index, call in enumerate(calls):
-            event = _event(index, call)
+            event = _event(index, bisect_left(starts, call.ends_at or 0.0, index + 1) - 1, call)
             self.events[Actor(call.tool, event.failed)].append(event)
             if call.from_origin and not (event.failed and re.search(TRANSIENT, text_of(call.result))):
                 self._compare(event, latest)
@@ -109,10 +112,11 @@ class Evidence:
         positions = self._positions(actor, link.write)
 
         def is_reached(repeat: Repeat, tags: set[str]) -> bool:
+            last = max(repeat.before.overlaps, repeat.after.overlaps)
             for tag in [_ALL] if _WIDE in tags else [*tags, _WIDE]:
-                indexes = positions.get((repeat.before.call.tenant, tag), ())
-                following = bisect_right(indexes, repeat.before.index)
-                if following < len(indexes) and indexes[following] < repeat.after.index:
+                calls = positions.get((repeat.before.call.tenant, tag), ())
+                begun = bisect_right(calls, (last, len(self.calls)))
+                if begun and calls[begun - 1][1] >= repeat.before.index:
                     return True
             return False
 
@@ -122,11 +126,13 @@ class Evidence:
         repeats = self.changed[read] | self.unchanged[read]
         return [(repeat, tags_at(path, repeat.before)) for repeat in repeats]
 
-    def _positions_of(self, actor: Actor, path: str) -> dict[tuple[str, str], list[int]]:
-        positions = defaultdict(list)
+    def _positions_of(self, actor: Actor, path: str) -> dict[tuple[str, str], list[tuple[int, int]]]:
+        """By tenant and tag: each call's index, and the last that it or an earlier one overlaps."""
+        positions: defaultdict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
         for event in self.events[actor]:
             for tag in (_ALL, *tags_at(path, event)):
-                positions[event.call.tenant, tag].append(event.index)
+                calls = positions[event.call.tenant, tag]
+                calls.append((event.index, max(event.overlaps, calls[-1][1] if calls else 0)))
         return positions
 
 
@@ -140,7 +146,7 @@ def _template(path: str) -> Template:
     return Template(f"f:{{{path}}}")
 
 
-def _event(index: int, call: RecordedCall) -> Event:
+def _event(index: int, overlaps: int, call: RecordedCall) -> Event:
     pattern = error_pattern(text_of(call.result))
     outcome = Outcome.FAILED if pattern or call.failure else outcome_of_value(parsed(call.result))
-    return Event(index, call, outcome, pattern, digest(call.result))
+    return Event(index, overlaps, call, outcome, pattern, digest(call.result))
