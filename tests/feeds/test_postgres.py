@@ -184,6 +184,24 @@ def test_a_grant_outdates_its_user_and_a_load_its_data_version(follow, sql, gate
     reads.until_held("q1")
 
 
+def test_a_row_without_its_user_outdates_its_tenant_and_still_its_tags(follow, sql, gateway):
+    sql("ALTER TABLE orders REPLICA IDENTITY FULL")
+    follow({"orders": {"tags": "order:{id}", "user": "customer", "tenant": "shop"}})
+    gateway.read(ttl=600, depends_on=["order:{key}"], share="public", name="track")(lambda key: key)
+    reports, outsider = Reads(gateway, "report"), Caller("other", "cy")
+
+    def track():
+        return gateway.call("track", {"key": 3}, caller=outsider).status
+
+    until(lambda: track() == "hit")
+    reports.warm("q1")
+    reports.warm("q1", caller=outsider)
+    sql("INSERT INTO orders (id, shop) VALUES (3, 'acme')")
+    reports.until_miss("q1")
+    until(lambda: track() == "miss", 20)
+    assert reports.is_hit("q1", outsider)
+
+
 def test_a_commit_is_stamped_only_once_readers_can_see_it(server, database, follow, sql, orders, stack):
     """A commit that waits for a standby is in the log already, but not visible."""
     follow()

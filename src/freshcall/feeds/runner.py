@@ -15,6 +15,7 @@ from freshcall.core.hashing import random_token
 from freshcall.core.log import warn
 from freshcall.core.marks import Mark
 from freshcall.engine.link import Change
+from freshcall.engine.view import LEASE
 from freshcall.feeds import board
 from freshcall.feeds.board import FeedStatus
 from freshcall.feeds.protocol import IN_SYNC, LONGEST_SILENCE, PING_EVERY, Changed, Feed, scope_marks
@@ -25,6 +26,8 @@ MOST_MARKS = 4000
 FIRST_RETRY, LONGEST_RETRY = 0.1, 10.0
 
 _TICK = 0.25
+_GATHERING = LEASE / 5
+"""The pause after a commit, so that a busy source leaves the store to others in between."""
 
 
 class _Backlog:
@@ -115,18 +118,14 @@ class Runner:
         while not self._stopping.is_set():
             self._news.wait(_TICK)
             self._news.clear()
-            status = (
-                self.status
-            )  # from before the flush, so that "in sync" is never posted ahead of its stamp
-            try:
-                if self.flush():
+            # From before the flush, so that "in sync" is never posted ahead of its stamp.
+            status = self.status
+            if is_stamped := self.flush():
+                with suppress(StoreDown):
                     self._post(status)
-                else:
-                    self._stopping.wait(_TICK)
-            except StoreDown:
-                pass
             if status.in_sync or status.disconnects:
                 self.tried.set()
+            self._stopping.wait(_GATHERING if is_stamped else _TICK)
 
     def _post(self, status: FeedStatus) -> None:
         was_in_sync, at = self._posted

@@ -46,7 +46,7 @@ class Catalog:
         altered = [table for name, table in self._tables.items() if before[name] != self._definitions[name]]
         if altered and checked_tables(self._cursor, self._publication, self._tables) != self.tables:
             raise Disconnected("a table was replaced, or tables that inherit from it were")
-        return [table.changed({}, None) for table in altered]
+        return [change for table in altered for change in table.changed({}, None)]
 
     def _read_definitions(self) -> dict[str, str]:
         definitions = {}

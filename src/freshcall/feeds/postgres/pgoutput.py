@@ -46,7 +46,8 @@ class Decoder:
         (number,) = struct.unpack_from("!I", message, 1)
         if kind == ord("T"):
             truncated = struct.unpack_from(f"!{number}I", message, 6)
-            return [self._tables[oid].changed({}, self._at) for oid in truncated if oid in self._tables]
+            tables = [self._tables[oid] for oid in truncated if oid in self._tables]
+            return [change for table in tables for change in table.changed({}, self._at)]
         if kind not in b"RIUD":
             raise ValueError(kind)
         if number not in self._tables:
@@ -57,8 +58,8 @@ class Decoder:
         self._rows[number] += 1
         table, rows = self._tables[number], self._rows[number]
         if rows > MOST_ROWS:
-            return [table.changed({}, self._at)] if rows == MOST_ROWS + 1 else []
-        return [table.changed(row, self._at) for row in self._versions(message, number)]
+            return table.changed({}, self._at) if rows == MOST_ROWS + 1 else []
+        return [change for row in self._versions(message, number) for change in table.changed(row, self._at)]
 
     def _versions(self, message: bytes, oid: int) -> list[Values]:
         """The old row, if it was sent, and the new one."""

@@ -30,12 +30,13 @@ class Table(Struct, frozen=True):
     def families(self) -> set[str]:
         return fill_all(self.tags, {})
 
-    def changed(self, row: Values, at: float | None) -> Changed:
+    def changed(self, row: Values, at: float | None) -> list[Changed]:
         """What is not known widens: a tag to its family, a tenant to all, a user to everything."""
         tenant, user, version = (row.get(each or "") for each in (self.tenant, self.user, self.version))
-        if (self.user and not user) or (self.version and not version):
-            return Changed(tenant=tenant, at=at)
-        return Changed(fill_all(self.tags, row), tenant, user, version, at)
+        known = Changed(fill_all(self.tags, row), tenant, user, version, at)
+        is_vague = (self.user and not user) or (self.version and not version)
+        # Outdating a tenant does not reach other tenants' readers of a public result, as the tags do.
+        return [known, Changed(tenant=tenant, at=at)] if is_vague else [known]
 
 
 def as_tables(tables: Any) -> dict[str, Table]:
