@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
+from freshcall.core.errors import ConfigError
 from freshcall.server import App
 from freshcall.server.hosts import check_local
 from freshcall.server.problems import Problem
@@ -127,3 +128,15 @@ def test_mounting_without_the_lifespan_says_so():
     with on_thread(Starlette(routes=[Mount("/gateway", App(shop()))])) as http:
         assert http.get("/gateway/readyz").status_code == 503
         assert "lifespan" in http.get("/gateway/v1/tools", headers=ANN).json()["detail"]
+
+
+@pytest.mark.anyio
+async def test_a_tool_that_cannot_take_json_stops_the_start():
+    gateway = shop()
+
+    @gateway.read(ttl=60)
+    def peer(connection: socket.socket): ...
+
+    with pytest.raises(ConfigError, match="peer: an argument's type cannot come from JSON"):
+        async with App(gateway).lifespan():
+            pass

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.server.serving import JWT, bearer, eventually
+from tests.server.serving import JWT, bearer, eventually, mcp_request
 from tests.server.shop import served
 
 ANN, BOB, ZOE = bearer("ann"), bearer("bob"), bearer("zoe", "globex")
@@ -197,3 +197,21 @@ def test_metrics_cover_all_tenants_so_they_need_their_own_permission(http):
     call(http, "get_order", A1)
     assert [http.get("/metrics", headers=who).status_code for who in ({}, ANN, ADMIN)] == [401, 403, 403]
     eventually(lambda: "get_order" in http.get("/metrics", headers=bearer(scope="freshcall:metrics")).text)
+
+
+def test_a_fault_of_the_gateway_is_a_problem_whose_log_holds_no_data(http, monkeypatch, caplog):
+    monkeypatch.setattr(http.gateway.toolbox, "visible_to", lambda caller: {}[caller.user])
+    response = http.get("/v1/tools", headers=bearer("hunter2"))
+    assert (response.status_code, response.json()["code"]) == (500, "internal_error")
+    assert "KeyError at " in caplog.text and "hunter2" not in caplog.text + response.text
+
+
+def test_a_write_whose_result_is_not_json_says_that_it_ran(http):
+    @http.gateway.write(changes=[])
+    def rename():
+        return "\udcff.txt"
+
+    response = http.post("/v1/tools/rename", headers=bearer())
+    assert (response.status_code, response.json()["code"]) == (424, "unsendable_result")
+    headers, body = mcp_request("tools/call", {"name": "rename"})
+    assert "has run" in http.post("/mcp", headers=headers | bearer(), json=body).json()["error"]["message"]

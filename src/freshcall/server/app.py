@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from freshcall.core.errors import StoreDown
 from freshcall.feeds import Feeds, feed_statuses
+from freshcall.gateway import shown
 from freshcall.gateway.config import Config
 from freshcall.gateway.facade import Gateway
 from freshcall.mcp.catalog import Catalog
@@ -84,6 +85,8 @@ class App:
         """Starts the upstreams and feeds. At the end, running writes get `shutdown_timeout` to finish."""
         try:
             await self._front.catalog.start()
+            for tool in self.gateway.toolbox.tools.values():
+                shown.schema_for_model(tool)  # one that has none would break every caller's list
             await asyncio.to_thread(self._feeds.start)
             if not self._local_user:
                 share_fairly(self.gateway)

@@ -15,7 +15,7 @@ from freshcall.gateway.config import Config
 from freshcall.gateway.facade import Gateway
 from freshcall.server.authentication import Authenticator, require
 from freshcall.server.hosts import Hosts, check_local
-from freshcall.server.problems import Problem, problem_of_refusal
+from freshcall.server.problems import Problem, problem_of_refusal, unexpected
 from freshcall.server.requests import Inquiry, headers_of, read_body
 from freshcall.server.routes import Handler
 from freshcall.server.settings import Settings
@@ -59,10 +59,13 @@ class Door:
             raise Problem(503, "not_running", _NOT_RUNNING)
         return Inquiry(scope, headers, caller, body)
 
-    def refusal(self, error: Problem | Refused | StoreDown) -> Response:
+    def refusal(self, error: Exception) -> Response:
         if isinstance(error, StoreDown):
             error = StoreUnavailable("The store is down, so this may not have taken effect. Try again.")
-        problem = problem_of_refusal(self._gateway, error) if isinstance(error, Refused) else error
+        if isinstance(error, Refused):
+            problem = problem_of_refusal(self._gateway, error)
+        else:
+            problem = error if isinstance(error, Problem) else unexpected(error)
         if problem.status == 401:
             problem.headers["WWW-Authenticate"] = self._challenge
         return problem.response()
@@ -100,7 +103,7 @@ class _Guarded:
         try:
             try:
                 respond = await self._handler(await door.admit(scope, receive, self._needs, self._anonymous))
-            except (Problem, Refused, StoreDown) as error:
+            except Exception as error:
                 respond = door.refusal(error)
             await respond(scope, receive, send)
         finally:

@@ -15,7 +15,7 @@ from mcp.shared.exceptions import MCPError, NoBackChannelError
 from mcp.shared.inbound import ERROR_CODE_HTTP_STATUS
 from mcp.shared.jsonrpc_dispatcher import progress_token_from_params
 from mcp.shared.message import ServerMessageMetadata
-from mcp_types import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR
+from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
@@ -34,6 +34,7 @@ _STREAM_HEADERS = [
     (b"cache-control", b"no-store, no-transform"),
     (b"x-accel-buffering", b"no"),
 ]
+_NOT_UNICODE = "The call has run, but its result cannot be sent: it holds text that is not valid Unicode."
 _ALSO_A_HANDLERS = (PARSE_ERROR, INVALID_REQUEST, INVALID_PARAMS)
 
 
@@ -124,7 +125,11 @@ class Exchange:
             outcome = {"error": described.model_dump(mode="json", exclude_none=True)}
             if modern and described.code not in _ALSO_A_HANDLERS:
                 status = ERROR_CODE_HTTP_STATUS.get(described.code, 200)
-        await self._responder.end({"jsonrpc": "2.0", "id": message.id, **outcome}, status)
+        reply = {"jsonrpc": "2.0", "id": message.id}
+        try:
+            await self._responder.end(reply | outcome, status)
+        except UnicodeEncodeError:
+            await self._responder.end(reply | {"error": {"code": INTERNAL_ERROR, "message": _NOT_UNICODE}})
 
     async def send_raw_request(self, method: str, params: Mapping[str, Any] | None, _: object = None) -> Json:
         if self._ask is None:

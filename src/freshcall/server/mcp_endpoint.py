@@ -44,6 +44,7 @@ class McpEndpoint:
         self._front, self._gateway = front, front.catalog.gateway
         self._hits = McpHits(self._gateway, lease)
         self._sessions = Sessions(front)
+        self._runner_for = lru_cache(maxsize=64)(self._new_runner)
         self._sdk = StreamableHTTPSessionManager(front.server, max_request_body_size=max_body)
 
     @asynccontextmanager
@@ -92,8 +93,13 @@ class McpEndpoint:
         message = _decode(inquiry.body)
         meta = (message.params or {})["_meta"]
         client = meta.get(types.CLIENT_INFO_META_KEY), meta.get(types.CLIENT_CAPABILITIES_META_KEY)
-        runner = ServerRunner(self._front.server, Connection.from_envelope(version, *client), None)
+        runner = self._runner_for(version, msgspec.json.encode(client))
         return lambda *channel: Exchange(Responder(*channel), message).serve(runner)
+
+    def _new_runner(self, version: str, client: bytes) -> ServerRunner[Any]:
+        """In 2026 it holds only what the client says of itself, so clients that say the same can share it."""
+        connection = Connection.from_envelope(version, *msgspec.json.decode(client))
+        return ServerRunner(self._front.server, connection, None)
 
     async def _through_sdk(self, body: bytes, scope: Scope, receive: Receive, send: Send) -> None:
         unread = [{"type": "http.request", "body": body}]

@@ -1,6 +1,7 @@
 """Errors as HTTP shows them: `application/problem+json` (RFC 9457), with a `code` for programs."""
 
 import math
+import traceback
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
@@ -9,6 +10,7 @@ import msgspec
 from starlette.responses import Response
 
 from freshcall.core.errors import Refused
+from freshcall.core.log import warn
 from freshcall.core.outcomes import Outcome
 from freshcall.core.plain import plain
 from freshcall.gateway.facade import Gateway
@@ -59,3 +61,10 @@ def problem_of_refusal(gateway: Gateway, refusal: Refused, status: int | None = 
 
 def unauthenticated(detail: str) -> Problem:
     return Problem(401, "unauthenticated", detail)
+
+
+def unexpected(error: Exception) -> Problem:
+    """The exception's text is left out, since it may hold arguments and results."""
+    kind, place = type(error).__name__, traceback.extract_tb(error.__traceback__)[-1]
+    warn("A request failed with %s at %s:%s.", kind, place.filename, place.lineno)
+    return Problem(500, "internal_error", f"The gateway failed with {kind}. Its log says where.")

@@ -49,15 +49,18 @@ def header_text(headers: Headers, name: str) -> str | None:
 
 
 async def read_body(receive: Receive, headers: Headers, max_body: int, max_depth: int) -> bytes:
-    body = bytearray()
-    declared = int(headers.get(b"content-length", 0))
-    while max(declared, len(body)) <= max_body:
+    pieces, size, declared = [], 0, int(headers.get(b"content-length", 0))
+    while max(declared, size) <= max_body:
         message = await receive()
         if message["type"] == "http.disconnect":
             raise Problem(400, "bad_body", "The connection closed before the body had arrived.")
-        body += message.get("body", b"")
-        if not message.get("more_body") and len(body) <= max_body:
-            return _within_depth(bytes(body).removeprefix(BOM_UTF8), max_depth)
+        pieces.append(piece := message.get("body", b""))
+        size += len(piece)
+        if size <= max_body and not message.get("more_body"):
+            if not size and (declared or headers.keys() >= {b"upgrade", b"transfer-encoding"}):
+                # uvicorn drops it. Taken for an empty one, it would run a write with its default arguments.
+                raise Problem(400, "bad_body", "The body was lost. Send it without an Upgrade header.")
+            return _within_depth(b"".join(pieces).removeprefix(BOM_UTF8), max_depth)
     raise Problem(413, "body_too_large", f"The body is over the limit of {max_body:,} bytes.")
 
 

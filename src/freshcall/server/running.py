@@ -1,6 +1,7 @@
 """Runs the application on uvicorn, in one worker or several."""
 
 import asyncio
+import gc
 import signal
 import socket
 import sys
@@ -15,10 +16,14 @@ from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from freshcall.core.errors import ConfigError, FreshcallError
+from freshcall.mcp.loop import log_to_standard_error
 from freshcall.server.app import App
+from freshcall.server.connection import Connection
 
 _KEEP_ALIVE = 75
 """Longer than the usual load balancer's, or it would send requests down connections that are closing."""
+_YOUNG_OBJECTS = 10_000
+"""Enough that most calls in flight end before the collector looks at them."""
 
 
 def serve(open_app: Callable[[], App], host: str, port: int, workers: int) -> None:
@@ -33,7 +38,9 @@ def serve(open_app: Callable[[], App], host: str, port: int, workers: int) -> No
         interface="asgi3",
         workers=workers,
         lifespan="on",
+        http=Connection,
         ws="none",
+        log_config=None,
         log_level="warning",
         access_log=False,  # paths and queries name users and operations
         proxy_headers=False,
@@ -78,6 +85,7 @@ class _Worker:
 
     def __init__(self, app: App, reports: bool = False) -> None:
         self._app, self._reports = app, reports
+        log_to_standard_error()
         self.failure: FreshcallError | None = None
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
@@ -91,6 +99,8 @@ class _Worker:
             )
         try:
             async with self._app.lifespan():
+                gc.freeze()  # or each full collection would stop every call to walk all that was imported
+                gc.set_threshold(_YOUNG_OBJECTS)
                 await send({"type": "lifespan.startup.complete"})
                 await receive()
         except FreshcallError as error:

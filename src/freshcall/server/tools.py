@@ -49,16 +49,18 @@ class Tools:
         if self._lease.has_lapsed_for(call):
             await self._lease.renew()
         render = _render_mcp if call.tool.dialect is MCP else _render
-        if rendered := gateway.rendered_at_once(call, render):
-            return _response(rendered, Status.HIT, call)
         if isinstance(call.tool, WriteTool):
             call.options = msgspec.structs.replace(call.options, approver=_leave_to_an_admin)
         try:
-            result = await gateway.aperform(call)
+            if rendered := gateway.rendered_at_once(call, render):
+                return _response(rendered, Status.HIT, call)
+            result = await gateway.arun(gateway.engine.perform(call))
         except Refused as refusal:
             # 422 is what the standard gives for an Idempotency-Key that comes with another payload.
             status = 422 if isinstance(refusal, OperationConflict) else None
             raise problem_of_refusal(gateway, refusal, status) from None
+        except Problem:
+            raise
         except Exception as error:
             raise problem_of_call(call.tool, error) from None
         return _response(render(successful(call.tool, result)), result.status, call)
@@ -105,7 +107,11 @@ def result_json(result: Result[Any], is_mcp: bool) -> dict[str, Any]:
 def _render(result: Result[Any], is_mcp: bool = False) -> bytes:
     observed_at = result.observed_at.timestamp()
     expires_at = result.expires_at.timestamp() if result.expires_at else observed_at
-    return _TIMES.pack(observed_at, expires_at) + msgspec.json.encode(result_json(result, is_mcp))
+    try:
+        return _TIMES.pack(observed_at, expires_at) + msgspec.json.encode(result_json(result, is_mcp))
+    except (TypeError, ValueError) as error:
+        detail = f"The call succeeded, but its result cannot be sent as JSON: {error}."
+        raise Problem(424, "unsendable_result", detail, operation_id=result.operation_id) from None
 
 
 def _render_mcp(result: Result[Any]) -> bytes:
