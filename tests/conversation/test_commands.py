@@ -73,3 +73,8 @@ def test_prefix_says_whose_messages_it_did_not_compare_and_labels_compare_them()
     assert done.returncode == 0 and "messages were not compared: 1." in done.stdout
     labelled = "\n".join(json.dumps({"conversation": "home", "body": body}) for body in bodies)
     assert "1 x message_edited" in run(FRESHCALL, "prefix", "-", stdin=labelled).stdout
+
+
+def test_prefix_spells_out_a_difference_that_cannot_be_seen():
+    shown = run(FRESHCALL, "prefix", "-", stdin=recording("caf\xe9", "cafe\u0301")).stdout
+    assert r"caf\xe9" in shown and r"cafe\u0301" in shown

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from freshcall.conversation.prefix import CAUSES, audit, read_requests
+from freshcall.conversation.prefix import CAUSES, audit, read_requests, recording
 from freshcall.core.errors import ConfigError
 
 
@@ -171,13 +171,66 @@ def test_broken_lines_are_numbered_and_the_rest_is_read():
     [
         (json.dumps([FIRST]).encode(), "jq -c"),
         (json.dumps(FIRST, indent=1).encode(), "jq -c"),
+        (b"\n" + json.dumps([FIRST], indent=1).encode(), "Line 2: .*jq -c"),
         ("{}".encode("utf-16"), "UTF-8"),
         (gzip.compress(b"{}", mtime=0), "zcat"),
     ],
 )
 def test_a_file_of_another_kind_gets_one_clear_error(data, advice):
     with pytest.raises(ConfigError, match=advice):
-        audit(read_requests(io.BytesIO(data)))
+        audited(data)
+
+
+def audited(data):
+    return audit(read_requests(io.BytesIO(data)))
+
+
+LINES = [json.dumps(body).encode() for body in (FIRST, following(), following(replacing("closed", "open")))]
+
+
+@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf", b" \t"])
+@pytest.mark.parametrize("end", [b"\r\n", b"\r", b" \n", b"\n\xef\xbb\xbf"])
+def test_a_file_gives_the_same_result_however_it_was_saved(start, end):
+    assert audited(start + end.join(LINES) + end) == audited(b"\n".join(LINES))
+
+
+def test_a_log_line_at_the_top_is_one_broken_line():
+    found = audited(b"\n".join([b"[INFO] started", *LINES]))
+    assert [broken.line for broken in found.broken_lines] == [1] and len(found.requests) == 3
+
+
+def test_an_endless_line_is_refused_at_the_limit(monkeypatch):
+    monkeypatch.setattr(recording, "MAX_LINE_BYTES", 5000)
+    stream = io.BytesIO(LINES[0] + b"\n" + b"x" * 100_000)
+    with pytest.raises(ConfigError, match="Line 2 is longer"):
+        audit(read_requests(stream))
+    assert stream.tell() < 10_000
+
+
+@pytest.mark.parametrize(
+    "shape", [b'"tools": [{"parameters": %b}]', b'"thinking": %b', b'"system": %b', b'"model": %b']
+)
+def test_no_depth_of_nesting_crashes_the_audit(shape):
+    for depth in range(100, 1100, 50):
+        values = (b'{"a":' * depth + leaf + b"}" * depth for leaf in (b"1", b"2"))
+        found = audited(b"\n".join(b'{"messages": [], %b}' % (shape % value) for value in values))
+        assert found.broken_lines or found.requests[1].breaks
+
+
+PIECES = st.binary(max_size=3) | st.sampled_from([b"null", b"[]", b"{}", b'"', b"1e999", b"\\ud800", b"NaN"])
+
+
+@settings(max_examples=300)
+@given(st.lists(st.tuples(st.integers(0, len(LINES[1])), st.integers(0, 12), PIECES), max_size=3))
+def test_a_damaged_line_is_audited_or_named_and_costs_no_other_line(edits):
+    line = LINES[1]
+    for at, length, piece in edits:
+        line = line[:at] + piece + line[at + length :]
+    lines = b"\n".join([LINES[0], line, LINES[2]]).splitlines()
+    found = audited(b"\n".join(lines))
+    seen = sorted(each.line for each in (*found.requests, *found.broken_lines))
+    assert seen == [number for number, text in enumerate(lines, 1) if text.strip()]
+    assert (found.requests[0].line, found.requests[-1].line) == (1, len(lines))
 
 
 KEYS = st.sampled_from(["role", "content", "type", "text", "function", "name", "tool_calls", "input"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated
+from unicodedata import is_normalized
 
 import msgspec
 import typer
@@ -79,8 +80,10 @@ def _explain(request: Comparison) -> Iterator[str]:
     )
     for problem in request.breaks:
         yield f"  {repr(problem.place)[1:-1]}: {problem.explanation}"
-        yield f"    was: {problem.before!r}"
-        yield f"    now: {problem.after!r}"
+        # A separate accent looks the same as an accented letter, and is another token.
+        quoted = repr if is_normalized("NFC", problem.before + problem.after) else ascii
+        yield f"    was: {quoted(problem.before)}"
+        yield f"    now: {quoted(problem.after)}"
         yield f"    fix: {problem.fix}"
     yield ""
 

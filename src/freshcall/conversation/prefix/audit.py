@@ -53,19 +53,13 @@ def audit(lines: Iterable[tuple[int, dict[str, Any]] | BrokenLine]) -> Audit:
         line, record = item
         try:
             new = _Latest(line, *_unwrap(record))
+            found.requests.append(_follow(latest, new))
         except (ConfigError, RecursionError) as error:
             problem = str(error) if isinstance(error, ConfigError) else "nested too deeply"
             found.broken_lines.append(BrokenLine(line, problem))
             continue
         if "claude" in new.prompt.model and not new.prompt.has_breakpoint:
             found.without_breakpoint.append(line)
-        if old := _predecessor([other for other in latest.values() if other.label == new.label], new.prompt):
-            opens = new.label is None and _opens_conversation(old.prompt, new.prompt)
-            found.requests.append(_compare(old, new, opens))
-            if not opens:
-                del latest[old.line]
-        else:
-            found.requests.append(Comparison(line, None, "first"))
         latest[line] = new
         if len(latest) > MAX_OPEN_CONVERSATIONS:
             del latest[next(iter(latest))]
@@ -77,6 +71,18 @@ def _unwrap(record: dict[str, Any]) -> tuple[Any, Prompt]:
         if isinstance(body := record.get(name), dict):
             return record.get("conversation"), read_prompt(body)
     return None, read_prompt(record)
+
+
+def _follow(latest: dict[int, _Latest], new: _Latest) -> Comparison:
+    """The request that `new` continues is no longer its conversation's latest."""
+    old = _predecessor([other for other in latest.values() if other.label == new.label], new.prompt)
+    if old is None:
+        return Comparison(new.line, None, "first")
+    opens = new.label is None and _opens_conversation(old.prompt, new.prompt)
+    comparison = _compare(old, new, opens)
+    if not opens:
+        del latest[old.line]
+    return comparison
 
 
 def _predecessor(candidates: list[_Latest], new: Prompt) -> _Latest | None:
