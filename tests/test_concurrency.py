@@ -121,6 +121,40 @@ def test_max_concurrency_holds(store_is_down):
 
 
 @pytest.mark.anyio
+@pytest.mark.parametrize("limit", [1, 3])
+async def test_it_holds_for_the_calls_that_a_tool_makes_too(limit):
+    gateway, running, peaks = Gateway("shop", "memory://", caller=ANN), [], []
+    gateway.upstream(max_concurrency=limit, timeout=20)
+
+    @gateway.read(ttl=9)
+    async def item(n):
+        running.append(n), peaks.append(len(running))
+        await asyncio.sleep(0.001)
+        running.remove(n)
+
+    @gateway.read(ttl=9)
+    async def page():
+        await asyncio.sleep(0.001)
+        await asyncio.gather(*map(item, range(20)))
+
+    await asyncio.wait_for(asyncio.gather(page(), item(0)), 10)
+    assert max(peaks) == limit
+
+
+@pytest.mark.anyio
+async def test_a_blocking_call_does_not_queue_behind_tasks_on_its_own_loop():
+    gateway = Gateway("shop", "memory://", caller=ANN)
+    gateway.upstream(max_concurrency=1)
+    slow = Slow(gateway)
+    task = asyncio.create_task(slow.read())
+    await slow.until_started(1)
+    with pytest.raises(Refused, match="too many calls"):
+        gateway.read(ttl=9, name="blocking")(lambda: 1)()
+    slow.answers.put_nowait("fine")
+    assert await task == "fine"
+
+
+@pytest.mark.anyio
 async def test_waiting_tenants_take_turns():
     gateway, order = Gateway("shop", "memory://"), []
     gateway.upstream(max_concurrency=1)

@@ -179,3 +179,8 @@ def test_operations_are_listed_exported_approved_and_settled(config, command):
     assert [each["state"] for each in json.loads(command("operations", "list", "--json"))] == [
         "succeeded"
     ] * 2
+
+
+@pytest.mark.parametrize("words", [["invalidate"], ["operations", "list"]])
+def test_a_command_does_not_take_an_unused_store_for_the_real_one(command, words):
+    assert "nothing has used the store" in command(*words, status=2)

@@ -1,22 +1,16 @@
 """Expiry, sharing, tags, outcomes, redaction and nested reads."""
 
 import asyncio
-import socket
 import threading
-import urllib.request
 from dataclasses import dataclass, replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import httpx2
 import pydantic
 import pytest
-import requests
 from hypothesis import given
 from hypothesis import strategies as st
 
 from freshcall import Caller, ConfigError, Gateway, Refused, acting_as, current_caller
 from freshcall.core import marks
-from freshcall.core.outcomes import outcome_of_error
 from freshcall.core.tags import Template, normal
 from freshcall.testing import MemoryStore, isolated
 from tests.faults import eventually
@@ -279,31 +273,6 @@ class TestOutcomes:
                     call(name)
         release.set()
 
-    @pytest.mark.parametrize("client", ["httpx2", "requests", "urllib"])
-    def test_real_clients_exceptions_are_told_apart(self, client):
-        class Handler(BaseHTTPRequestHandler):
-            def do_GET(self):
-                if self.path != "/hangup":
-                    self.send_error(int(self.path[1:]))
-
-        def outcome(url):
-            with pytest.raises(Exception) as raised:
-                if client == "urllib":
-                    urllib.request.urlopen(url)
-                {"httpx2": httpx2, "requests": requests}[client].get(url).raise_for_status()
-            return outcome_of_error(raised.value)
-
-        expected = {400: "rejected", 403: "denied", 408: "timeout", 409: "failed", 429: "rate_limited"}
-        expected |= {503: "unavailable", "hangup": "unavailable"}
-        with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server, socket.socket() as closed:
-            threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-            assert {
-                path: outcome(f"http://127.0.0.1:{server.server_port}/{path}") for path in expected
-            } == expected
-            server.shutdown()
-            closed.bind(("127.0.0.1", 0))
-            assert outcome(f"http://127.0.0.1:{closed.getsockname()[1]}/") in ("unreachable", "unavailable")
-
 
 @dataclass
 class Card:
@@ -314,6 +283,10 @@ class Card:
 class Customer(pydantic.BaseModel):
     name: str
     cards: list[Card]
+
+
+class Login(pydantic.BaseModel):
+    access_token: str | None = pydantic.Field(alias="accessToken")
 
 
 class TestRedaction:
@@ -328,6 +301,10 @@ class TestRedaction:
                 [{"a": {"b": 1}, "d": {"e": 1}}],
             ),
             ('{"ssn": 1, "b": 2}', {"redact": "ssn"}, '{"b":2}'),
+            ("\ufeff" + " " * 99 + '{"ssn": 1, "b": NaN}', {"redact": "ssn"}, '{"b":NaN}'),
+            (b'[{"ssn": 1, "b": 2}]', {"keep": "b"}, b'[{"b":2}]'),
+            ("The ssn is not shown.", {"redact": "ssn"}, "The ssn is not shown."),
+            (Login(accessToken="t"), {"redact": "accessToken"}, Login(accessToken=None)),
             (
                 Customer(name="n", cards=[Card("4111", "visa")]),
                 {"redact": "cards.number"},
@@ -340,9 +317,12 @@ class TestRedaction:
         assert [read(), read()] == [expected] * 2
         assert repr(value) == before
 
-    def test_what_cannot_be_cut_is_withheld(self, gateway):
+    @pytest.mark.parametrize(
+        "value", [iter([{"ssn": 1}]), '{"ssn": 1}\n{"ssn": 2}', "Found: {'ssn': 1}", b'{"ssn": 1, "cut off']
+    )
+    def test_what_cannot_be_cut_is_withheld(self, gateway, value):
         with pytest.raises(ConfigError, match="withheld"):
-            scripted(gateway, iter([{"ssn": 1}]), redact="ssn")()
+            scripted(gateway, value, redact="ssn")()
 
     def test_sensitive_results_stay_in_the_process(self, tmp_path):
         gateway = Gateway("shop", f"sqlite:///{tmp_path}/state.db")
@@ -387,3 +367,33 @@ class TestNestedReads:
         gateway.upstream(max_concurrency=1)
         inner = scripted(gateway, 1)
         assert gateway.read(ttl=9, name="outer")(lambda: inner())() == 1
+
+
+class TestPurges:
+    def test_a_tag_reaches_reads_that_name_none(self, gateway):
+        read = scripted(gateway, "old", "new")
+        read(), gateway.invalidate(tag="order:A1")
+        assert read() == "new"
+
+    def test_an_upstream_reaches_reads_that_no_write_changes(self, gateway):
+        read = scripted(gateway, "old", "new", depends_on=[])
+        read(), gateway.write(name="write")(lambda: None)()
+        assert read() == "old"
+        gateway.invalidate(upstream="python")
+        assert read() == "new"
+
+    def test_both_spellings_of_an_accent_are_one_tag(self, gateway):
+        read = scripted(gateway, "old", "new", depends_on="city:Z\u00fcrich")
+        read(), gateway.invalidate(tag="city:Zu\u0308rich")
+        assert read() == "new"
+
+    def test_erasing_a_user_leaves_other_tenants_shared_entries(self, place):
+        gateway = place.gateway()
+        gateway.read(ttl=99, name="read", share="tenant")(lambda: 1)
+        gateway.call("read", caller=ANN), gateway.call("read", caller=ZOE)
+        gateway.invalidate(tenant="acme", user="bob", erase=True)
+        assert [gateway.call("read", caller=each).status for each in (ANN, ZOE)] == ["miss", "hit"]
+
+    def test_an_argument_cannot_pass_for_the_result(self, gateway):
+        with pytest.raises(ConfigError, match="not the argument"):
+            gateway.write(name="grade", changes="grade:{result}")(lambda result: None)

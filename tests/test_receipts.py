@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from freshcall import ConfigError, Refused, acting_as
+from freshcall import ConfigError, Gateway, Refused, acting_as
 from freshcall.core.conditions import Condition
 from tests.faults import unpluggable
 from tests.shop import ANN, BOB, HttpError, Shop, once, raising
@@ -196,3 +196,49 @@ def test_no_receipt_for_a_result_built_from_a_stale_one(shop, tools, gateway, cl
     clock.advance(301)
     shop.during_read = raising(ConnectionError())
     assert (outer.call().receipt, outer.call().status) == (None, "bypass")
+
+
+@pytest.mark.parametrize("read", [lambda order_id, region: 1, lambda **filters: 1])
+def test_binding_by_name_may_not_leave_out_what_says_which_record(gateway, read):
+    gateway.read(ttl=9, name="get_order")(read)
+    with pytest.raises(ConfigError, match="map them"):
+        gateway.write(name="cancel", receipt_from="get_order")(lambda id, region: 1)
+    assert gateway.write(name="cancel", receipt_from={"get_order": {"order_id": "id"}})(lambda id, region: 1)
+
+
+async def awaited(order):
+    return True
+
+
+@pytest.mark.parametrize(
+    ("require", "advice"),
+    [
+        ('status == "open"', "write text as 'text'"),
+        ("paid == true", "backticks"),
+        (awaited, "plain def"),
+        (lambda order, arguments: True, "one argument for each read"),
+    ],
+)
+def test_a_requirement_that_could_never_pass_fails_at_start(shop, gateway, require, advice):
+    with pytest.raises(ConfigError, match=advice):
+        shop.on(gateway, write={"receipt_from": "get_order", "require": require})
+
+
+def test_a_plain_call_leaves_the_ledger_alone(tools, gateway):
+    assert [tools.get_order("A1")["status"] for _ in range(3)] == ["open"] * 3
+    owner = gateway.engine.records.owner_labels("acme", "ann")[0]
+    assert gateway.run(gateway.engine.records.search(owner, 9)) == []
+    tools.get_order.call("A1")
+    assert len(gateway.run(gateway.engine.records.search(owner, 9))) == 1
+
+
+def test_the_receipt_of_a_sensitive_read_keeps_its_arguments_out_of_the_store(shop, tmp_path):
+    shop.status["078-05-1120"] = "open"
+    gateway = Gateway("shop", f"sqlite:///{tmp_path}/state.db")
+    tools = shop.on(
+        gateway, {"sensitive": True}, {"receipt_from": "get_order", "require": "status == 'open'"}
+    )
+    receipt = tools.get_order.call("078-05-1120").receipt
+    assert code(tools.set_status, receipt, "A1") == "receipt_mismatched"
+    assert not any(b"078-05" in file.read_bytes() for file in tmp_path.iterdir())
+    assert tools.set_status.using(receipt=receipt, operation_id="op").call("078-05-1120").status == "executed"

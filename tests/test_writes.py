@@ -1,5 +1,7 @@
 """The ledger: replays, unknown outcomes, approval, confirmation, undo, audit and erasure."""
 
+import asyncio
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -58,13 +60,13 @@ class TestOperationIds:
             == "bad_arguments"
         )
 
-    @pytest.mark.parametrize("error", [ValueError("no stock"), HttpError(409)])
+    @pytest.mark.parametrize("error", [ValueError("no stock"), HttpError(409), PermissionError(13, "no")])
     def test_a_failure_is_replayed(self, shop, gateway, error):
         write = shop.on(gateway).set_status.using(operation_id="op")
         shop.during_write = raising(error)
         with pytest.raises(type(error)):
             write("A1")
-        with pytest.raises(ReplayedFailure, match=str(error)):
+        with pytest.raises(ReplayedFailure, match=re.escape(str(error))):
             write("A1")
         assert shop.calls["set_status"] == 1
 
@@ -181,6 +183,19 @@ class TestUnknownOutcomes:
         release.set()
         eventually(lambda: gateway.operations.get("op").state == "succeeded")
         assert (write("A1")["run"], tools.get_order("A1")["status"]) == (1, "cancelled")
+        assert refusal(tools.set_status, "A1").code == "already_done"
+        assert shop.calls["set_status"] == 1
+        assert shop.on(gateway).set_status("A1")["run"] == 2
+
+    @pytest.mark.parametrize("verdict", [[], {}, "", 0, "Error: down", {"error": "down"}])
+    def test_a_reconcile_that_finds_nothing_or_fails_settles_nothing(self, shop, gateway, verdict):
+        write = shop.on(gateway, write={"reconcile": lambda attempt: verdict}).set_status
+        leave_unknown(shop, write.using(operation_id="op"))
+        assert gateway.operations.get("op").state == "unknown"
+
+    def test_the_way_out_can_be_pasted_into_a_shell(self, shop, gateway):
+        leave_unknown(shop, write := shop.on(gateway).set_status.using(operation_id="a; rm b"))
+        assert "settle 'a; rm b' --as" in str(refusal(write, "A1"))
 
 
 class TestApproval:
@@ -207,6 +222,24 @@ class TestApproval:
         assert write.call("A1").operation_id == pending
         assert refusal(write, "A1").code == "approval_pending"
         assert gateway.operations.get(pending).arguments is None
+
+    def test_an_approval_can_be_withdrawn_until_it_is_used(self, shop, gateway):
+        write = shop.on(gateway, write={"approve": True}).set_status
+        gateway.operations.approve(pending := refusal(write, "A1").operation_id)
+        gateway.operations.deny(pending)
+        assert refusal(write, "A1").code == "approval_denied"
+
+    @pytest.mark.anyio
+    async def test_two_like_writes_at_once_are_both_asked_about(self, gateway):
+        async def approve(attempt):
+            await asyncio.sleep(0)
+            return True
+
+        @gateway.write(approve=approve)
+        async def pay():
+            return "paid"
+
+        assert await asyncio.gather(pay(), pay()) == ["paid"] * 2
 
     def test_a_waiting_write_goes_on_when_approved_elsewhere(self, shop, place):
         write = shop.on(place.gateway(caller=ANN), write={"approve": True}).set_status

@@ -8,12 +8,14 @@ import stat
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 from freshcall import ConfigError, Gateway, Limits, Refused
 from freshcall.stores.sqlite import state
+from freshcall.stores.sqlite.database import Database
 from tests.faults import eventually
 from tests.shop import ANN, Shop
 
@@ -223,3 +225,67 @@ def test_different_secrets_fail_at_start(start):
     for other in ("two", None):
         with pytest.raises(ConfigError, match="different secret"):
             start(secret=other)
+
+
+def test_a_setting_from_the_environment_is_part_of_the_version(tmp_path):
+    source = """
+import os
+URL = os.environ["ORIGIN"]
+def fetch(): return URL
+@gateway.read(ttl=60)
+def read(): return fetch()
+print(read.call().status, read())
+"""
+    seen = [run(tmp_path / "a.py", source, env=os.environ | {"ORIGIN": each}) for each in "xyx"]
+    assert seen == [["miss", "x"], ["miss", "y"], ["hit", "x"]]
+
+
+def test_two_runs_around_different_handles_share_nothing(tmp_path):
+    source = """
+import io, os
+def main(db):
+    @gateway.read(ttl=60)
+    def read(): return db.getvalue()
+    print(read())
+main(io.StringIO(os.environ["DB"]))
+"""
+    assert [run(tmp_path / "a.py", source, env=os.environ | {"DB": each}) for each in "xy"] == [["x"], ["y"]]
+
+
+def test_typed_results_are_shared_with_a_spawned_process(tmp_path):
+    source = """
+import multiprocessing, typing, pydantic
+T = typing.TypeVar("T")
+class Order(pydantic.BaseModel): id: int
+class Page(pydantic.BaseModel, typing.Generic[T]): items: list[T]
+@gateway.read(ttl=60)
+def read() -> Page[Order]: return Page[Order](items=[Order(id=1)])
+def work(): read()
+if __name__ == "__main__":
+    child = multiprocessing.get_context("spawn").Process(target=work)
+    child.start(), child.join()
+    print(read.call().status, type(read()) is Page[Order])
+"""
+    assert run(tmp_path / "a.py", source) == ["hit", "True"]
+
+
+def test_a_flipped_bit_in_an_entry_is_a_miss(start, folder):
+    (first := start()).get_order("A1"), first.gateway.close()
+    with closing(sqlite3.connect(folder / "state.db-cache")) as connection, connection:
+        (body,) = connection.execute("SELECT body FROM entries").fetchone()
+        connection.execute("UPDATE entries SET body = ?", [body.replace(b"open", b"oper")])
+    assert start().get_order("A1")["status"] == "open"
+
+
+def test_a_schema_that_is_no_longer_text_fails_no_read(start, folder):
+    (first := start()).get_order("A1"), first.gateway.close()
+    cache = folder / "state.db-cache"
+    cache.write_bytes(cache.read_bytes().replace(b"CREATE TABLE", b"CREATE \xff\xfeBLE"))
+    assert start().get_order("A1")["status"] == "open"
+
+
+def test_a_long_queue_for_the_file_is_no_outage(folder):
+    database = Database(folder / "state.db", "CREATE TABLE IF NOT EXISTS t (n);", 1)
+    with ThreadPoolExecutor(150) as pool:
+        turns = [pool.submit(database.run, lambda connection: time.sleep(0.01), 1.0) for _ in range(150)]
+    assert [turn.exception() for turn in turns] == [None] * 150

@@ -12,7 +12,7 @@ from freshcall.cli.options import (
     JsonOption,
     NameOption,
     open_config,
-    open_gateway,
+    open_used,
     print_json,
 )
 from freshcall.core.errors import ConfigError
@@ -42,10 +42,14 @@ def invalidate(
     chosen = {selector: value for selector, value in given.items() if value is not None}
     if (everything or new_secret) and (chosen or tag):
         raise ConfigError("--all and --new-secret outdate everything, so they take no selector")
+    if new_secret and application:
+        raise ConfigError(
+            "--app opens the store with its old secret; use --new-secret with --config or --name"
+        )
     if new_secret:
         gateway = Gateway.from_config(replace(open_config(config, name), replaces_secret=True))
     else:
-        gateway = open_gateway(config, application, name)
+        gateway = open_used(config, application, name)
     if gateway.config.store == "memory://":
         raise ConfigError(
             "memory:// lives inside one process, so no command can reach it; use a SQLite store"

@@ -13,7 +13,7 @@ from freshcall.core.policy_fields import imported
 from freshcall.core.quantities import suggestion
 from freshcall.gateway.config import Config, load_config, parse_config
 from freshcall.gateway.facade import Gateway
-from freshcall.stores import default_names
+from freshcall.stores import default_names, default_url, sqlite_path
 
 
 def open_config(path: Path | None, name: str | None = None) -> Config:
@@ -33,6 +33,18 @@ def open_gateway(path: Path | None, app: str | None = None, name: str | None = N
     if not isinstance(gateway := imported(app), Gateway):
         raise ConfigError(f"--app: {app!r} is not a Gateway; write module:variable")
     return gateway
+
+
+def open_used(path: Path | None, app: str | None = None, name: str | None = None) -> Gateway:
+    """For commands that would report success on a new, empty store while the real one is elsewhere."""
+    if app is None:
+        config = open_config(path, name)
+        file = sqlite_path(config.store or default_url(config.name))
+        if file and not file.exists():
+            raise ConfigError(
+                f"nothing has used the store {file} yet; check `name` and `store` in the config"
+            )
+    return open_gateway(path, app, name)
 
 
 def print_json(value: Any) -> None:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from freshcall.cli.options import AppOption, ConfigOption, JsonOption, NameOption, open_gateway, print_json
+from freshcall.cli.options import AppOption, ConfigOption, JsonOption, NameOption, open_used, print_json
 from freshcall.core.errors import ConfigError
 from freshcall.core.operation import Operation
 from freshcall.core.outcomes import RESULTS
@@ -52,7 +52,7 @@ def list_operations(
 ) -> None:
     """Writes and refusals, newest first."""
     limit = limit or (None if as_json or as_csv else _SHOWN_BY_DEFAULT)
-    operations = open_gateway(config, application, name).operations.find(
+    operations = open_used(config, application, name).operations.find(
         tenant=tenant, user=user, tool=tool, state=state, since=_time(since), until=_time(until), limit=limit
     )
     (_print_array if as_json else _print_csv if as_csv else _print_table)(map(described, operations))
@@ -69,7 +69,7 @@ def _command(action: str, summary: str) -> None:
         user: User = None,
         as_json: JsonOption = False,
     ) -> None:
-        gateway = open_gateway(config, application, name)
+        gateway = open_used(config, application, name)
         query, oversight = Query(id=operation_id, tenant=tenant, user=user), gateway.engine.oversight
         if action == "show":
             _print_one(gateway.operations.get(operation_id, tenant=tenant, user=user), as_json)
@@ -104,7 +104,7 @@ def settle(
     as_json: JsonOption = False,
 ) -> None:
     """Say what became of an unknown write."""
-    operations = open_gateway(config, application, name).operations
+    operations = open_used(config, application, name).operations
     _print_one(
         operations.settle(operation_id, state, by=getpass.getuser(), tenant=tenant, user=user), as_json
     )

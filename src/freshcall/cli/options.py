@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from freshcall.cli.opening import open_config, open_gateway, print_json
+from freshcall.cli.opening import open_config, open_gateway, open_used, print_json
 
 __all__ = [
     "AppOption",
@@ -14,6 +14,7 @@ __all__ = [
     "NameOption",
     "open_config",
     "open_gateway",
+    "open_used",
     "print_json",
 ]
 

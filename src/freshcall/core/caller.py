@@ -1,13 +1,12 @@
 """Who a call is for."""
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Collection, Mapping
+from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
-from freshcall.core.packing import is_immutable, pack
+from freshcall.core.packing import all_immutable, pack
 
 Share = Literal["user", "tenant", "public"]
 _NARROWEST_FIRST: tuple[Share, ...] = ("user", "tenant", "public")
@@ -69,7 +68,7 @@ class Caller:
         if share == "user":
             parts.append(self.user)
         scope = pack(parts, canonical=True)
-        if all(is_immutable(type(value)) for value in context.values()):
+        if all_immutable(context.values()):
             self.scopes[sharing] = scope
         return scope
 
@@ -88,16 +87,24 @@ def identifier(value: object) -> str:
 ACTING: ContextVar[Caller | None] = ContextVar("freshcall.caller", default=None)
 
 
-@contextmanager
-def acting_as(caller: Caller) -> Iterator[Caller]:
+class acting_as:
     """Make the calls in this block, and in tasks started from it, on behalf of `caller`."""
-    if not isinstance(caller, Caller):
-        raise TypeError('acting_as takes a Caller, such as Caller(tenant="acme", user="ann")')
-    token = ACTING.set(caller)
-    try:
-        yield caller
-    finally:
-        ACTING.reset(token)
+
+    # Not a `contextmanager`, which would pass for a decorator, and on an async function do nothing.
+    __slots__ = ("_caller", "_tokens")
+
+    def __init__(self, caller: Caller) -> None:
+        if not isinstance(caller, Caller):
+            raise TypeError('acting_as takes a Caller, such as Caller(tenant="acme", user="ann")')
+        self._caller = caller
+        self._tokens: list[Token[Caller | None]] = []
+
+    def __enter__(self) -> Caller:
+        self._tokens.append(ACTING.set(self._caller))
+        return self._caller
+
+    def __exit__(self, *details: object) -> None:
+        ACTING.reset(self._tokens.pop())
 
 
 def current_caller() -> Caller | None:

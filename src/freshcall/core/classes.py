@@ -7,21 +7,28 @@ import a module or call anything but a known record's constructor.
 import os
 import sys
 import zlib
+from collections.abc import Callable
 from enum import Enum
 from functools import lru_cache
 from types import GetSetDescriptorType, MemberDescriptorType
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from msgspec import Struct
 
 from freshcall.core.errors import Unfaithful
 
+T = TypeVar("T")
+
 _names: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 _unreachable: WeakValueDictionary[str, type] = WeakValueDictionary()
 
 
-@lru_cache(maxsize=1024)
+def once_a_class(function: Callable[[type], T]) -> Callable[[type], T]:
+    return lru_cache(maxsize=1024)(function)
+
+
+@once_a_class
 def field_names(cls: type) -> tuple[str, ...] | None:
     """The fields of a dataclass, named tuple, or Pydantic, msgspec or attrs model; otherwise None."""
     if issubclass(cls, tuple):
@@ -55,20 +62,27 @@ def named(name: str) -> Any:
     return cls
 
 
-@lru_cache(maxsize=1024)
+@once_a_class
 def _public_name(cls: type) -> str:
-    return f"{cls.__module__}:{cls.__qualname__}:{zlib.crc32(repr(field_names(cls)).encode()):x}"
+    module = cls.__module__.replace("__mp_main__", "__main__")  # the main script, in a spawned process
+    return f"{module}:{cls.__qualname__}:{zlib.crc32(repr(field_names(cls)).encode()):x}"
 
 
 def _imported(name: str) -> object:
     module, _, rest = name.partition(":")
     found: object = sys.modules.get(module)
-    for part in rest.rpartition(":")[0].split("."):
+    qualified = rest.rpartition(":")[0]
+    generic, is_parametrized, _ = qualified.partition("[")
+    for part in generic.split("."):
         found = getattr(found, "__dict__", {}).get(part)  # getattr could run a module's lazy importer
+    if is_parametrized and isinstance(found, type):  # Pydantic makes a subclass for `Page[Order]`
+        made: list[type] = type.__subclasses__(found)
+        matching = [each for each in made if each.__qualname__ == qualified]
+        return matching[0] if len(matching) == 1 else None
     return found
 
 
-@lru_cache(maxsize=1024)
+@once_a_class
 def slots_of(cls: type) -> dict[str, Any]:
     """The descriptor of each place where an instance keeps state, its `__dict__` among them."""
     return {

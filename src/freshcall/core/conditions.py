@@ -4,14 +4,18 @@ Touching a field that is missing, null, "unknown" or "unavailable" fails the who
 `state != 'open'` would pass for a sensor that has dropped off the network.
 """
 
+import inspect
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from freshcall.core.classes import field_names
 from freshcall.core.errors import ConfigError
+from freshcall.core.log import warn
 from freshcall.core.plain import plain
 
 _NO_READING = ("unknown", "unavailable")
+_LITERAL_AS_FIELD = r'[=!]=\s*("|(true|false|null)\b)'
 
 
 class _NotKnown(BaseException):
@@ -22,14 +26,29 @@ class Condition:
     def __init__(self, test: str | Callable[..., Any]) -> None:
         self.test = test
         self.text = test if isinstance(test, str) else getattr(test, "__name__", "its condition")
+        if inspect.iscoroutinefunction(test):
+            raise ConfigError("a condition only looks at values that are already read; make it a plain def")
         if isinstance(test, str):
             import jmespath
+
+            if re.search(_LITERAL_AS_FIELD, test):
+                raise ConfigError(
+                    f"{test!r} compares with a field of that name; write text as 'text', "
+                    "and other values in backticks, as in `true`"
+                )
 
             try:
                 self._expression = jmespath.compile(test)
             except (jmespath.exceptions.JMESPathError, RecursionError) as error:
                 problem = str(error).partition("\n")[0]
                 raise ConfigError(f"{problem} write an expression like \"state == 'closed'\"") from None
+
+    def check_takes(self, reads: int) -> None:
+        if inspect.isfunction(self.test):
+            try:
+                inspect.signature(self.test).bind(*[None] * reads)
+            except TypeError:
+                raise ConfigError(f"must take one argument for each read, which makes {reads}") from None
 
     def holds(self, values: Mapping[str, Any], arguments: Mapping[str, Any]) -> bool:
         """`values` are by the name of the read. An expression sees a single one without its name."""
@@ -39,7 +58,10 @@ class Condition:
                 return bool(verdict) and not hasattr(verdict, "__await__")
             root = next(iter(values.values())) if len(values) == 1 else dict(values)
             return _evaluate(self._expression.parsed, _reading(plain(root)), arguments) is True
-        except (_NotKnown, Exception):
+        except _NotKnown:
+            return False
+        except Exception as error:
+            warn("The condition %s raised %s, so it is not met.", self.text, type(error).__name__)
             return False
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct
 
 from freshcall.core import classes
-from freshcall.core.packing import is_immutable, is_native, pack, unpack
+from freshcall.core.packing import all_immutable, is_immutable, is_native, pack, unpack
 
 Copier = Callable[[], Any]
 
@@ -33,10 +33,6 @@ def copier_for(value: object, packed_size: int) -> tuple[Copier | None, int]:
     return None if is_slower else copier, planner.weight
 
 
-def _all_immutable(values: Iterable[Any]) -> bool:
-    return all(map(is_immutable, set(map(type, values))))
-
-
 class _Planner:
     def __init__(self) -> None:
         self.weight = self.closures = 0
@@ -47,7 +43,7 @@ class _Planner:
         self.weight += getsizeof(value)
         if is_immutable(kind):
             return None
-        if kind is dict and _all_immutable(value):
+        if kind is dict and all_immutable(value):
             self.weight += sum(map(getsizeof, value))
             return self._container(value, self._parts(value.items()))
         if kind is list:
@@ -57,7 +53,7 @@ class _Planner:
         if kind is tuple:
             parts = self._parts(enumerate(value))
             return partial(_tupled, self._container(list(value), parts)) if parts else None
-        if kind is set and _all_immutable(value):
+        if kind is set and all_immutable(value):
             self.weight += sum(map(getsizeof, value))
             return self._container(value, [])
         if _is_record(kind):
@@ -99,15 +95,15 @@ class _Planner:
 
         return copy
 
-    def _by_columns(self, rows: list[Any]) -> "partial[Iterable[Any]] | None":
+    def _by_columns(self, rows: list[Any]) -> "partial[Any] | None":
         """Gives an iterable of copies of the rows. None unless they are mutable and alike."""
         kind, first = rows[0].__class__, rows[0]
         if len(set(map(type, rows))) > 1:
             return None
-        if kind in (list, set) and _all_immutable(chain.from_iterable(rows)):
+        if kind in (list, set) and all_immutable(chain.from_iterable(rows)):
             self._weigh(rows, *rows)
             return partial(map, kind.copy, rows)
-        if kind is dict and _all_immutable(first) and all(row.keys() == first.keys() for row in rows):
+        if kind is dict and all_immutable(first) and all(row.keys() == first.keys() for row in rows):
             self._weigh(rows, {id(key): key for key in chain.from_iterable(rows)}.values())
             columns = [(key, self._column([row[key] for row in rows])) for key in first]
             return partial(_dicts, rows, [(key, column) for key, column in columns if column])
@@ -121,7 +117,7 @@ class _Planner:
 
     def _column(self, cells: list[Any]) -> Copier | None:
         self.weight += _COPIER_WEIGHT + getsizeof(cells)
-        if _all_immutable(cells):
+        if all_immutable(cells):
             self._weigh(cells)
             return None
         return self._by_columns(cells) or self._container(cells, self._parts(enumerate(cells)))

@@ -27,7 +27,7 @@ class Hasher:
         return tuple(map(self.mark, marks))
 
     def owner(self, user: str, tenant: str | None) -> str:
-        """What the keys of a user's entries start with, so that they can be erased."""
+        """What the keys of a user's entries start with, so that they can be erased. "" stands for shared."""
         of_user = self.digest(b"owner" + user.encode(errors="surrogatepass"))[:8]
         of_tenant = (
             b"" if tenant is None else self.digest(of_user + tenant.encode(errors="surrogatepass"))[:4]

@@ -7,7 +7,7 @@ Wildcards work on either side by the same trick. A member watches itself and `*`
 `?`. The whole family watches `?`, and stamps `*` and `?`. Tenants nest the same way around that.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from freshcall.core.tags import EVERY_TAG, normal
 
@@ -15,7 +15,8 @@ Mark = tuple[str, ...]
 """In the clear. It is hashed before it leaves the process."""
 
 EVERYTHING: Mark = ("everything",)
-_WHOLE, _SOME = "*", "?"
+_WHOLE, _SOME, _NONE = "*", "?", "-"
+_UNTAGGED: Mark = ("untagged",)
 
 
 def _watch(tenant: str | None, *names: Mark) -> set[Mark]:
@@ -40,11 +41,11 @@ def watched_by_tool(tenant: str | None, tool: str, versions: Iterable[str]) -> s
     return _watch(tenant, *names) | {EVERYTHING}
 
 
-def watched_by_tags(tenant: str | None, upstream: str, tags: Iterable[str] | None) -> set[Mark]:
+def watched_by_tags(tenant: str | None, upstream: str, tags: Collection[str] | None) -> set[Mark]:
     """Without tags (None), a read depends on every write to its upstream."""
     if tags is None:
-        return _watch(tenant, ("upstream", upstream, _SOME))
-    names: list[Mark] = []
+        return _watch(tenant, ("upstream", upstream, _SOME), _UNTAGGED)
+    names: list[Mark] = [] if tags else [("upstream", upstream, _NONE)]
     for tag in tags:
         family, _, member = tag.partition(":")
         names += [("upstream", upstream, _WHOLE), ("tags", _SOME if tag == EVERY_TAG else _WHOLE)]
@@ -78,6 +79,11 @@ def stamped_by_write(tenant: str | None, upstream: str, tags: set[str] | None) -
     return _stamp(tenant, ("upstream", upstream, _SOME)) | stamped_by_tags(tenant, tags) if tags else set()
 
 
+def stamped_for_untagged(tenant: str | None) -> set[Mark]:
+    """Reads that name no tags, and so may depend on any."""
+    return _stamp(tenant, _UNTAGGED)
+
+
 def stamped_by_purge(
     tenant: str | None = None,
     user: str | None = None,
@@ -89,7 +95,7 @@ def stamped_by_purge(
     """`tenant` limits the rest, and `tool` limits `version`. Otherwise each selector acts by itself."""
     marks = stamped_by_tags(tenant, tags)
     if upstream is not None:
-        marks |= stamped_by_write(tenant, upstream, None)
+        marks |= stamped_by_write(tenant, upstream, None) | _stamp(tenant, ("upstream", upstream, _NONE))
     if user is not None:
         marks.add(("user", user) if tenant is None else ("user", user, tenant))
     if version is not None:

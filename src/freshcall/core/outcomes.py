@@ -1,7 +1,7 @@
 """What an origin's answer means. Clients' exceptions are known by shape and name, so none is imported."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any
 
@@ -37,7 +37,10 @@ _BY_STATUS = {
 }
 # The first row that matches a name among an exception's classes decides.
 _BY_CLASS_NAME = (
-    (Outcome.UNREACHABLE, r"ConnectionRefusedError|Connect(Error|Timeout)|ClientConnectorError|PoolTimeout"),
+    (
+        Outcome.UNREACHABLE,
+        r"ConnectionRefusedError|gaierror|Connect(Error|Timeout)|(ClientConnector|NewConnection)Error|PoolTimeout",
+    ),
     (Outcome.TIMEOUT, r".*Timeout.*|DeadlineExceeded"),
     (
         Outcome.UNAVAILABLE,
@@ -63,13 +66,12 @@ def outcome_of_error(error: BaseException) -> Outcome:
     if isinstance(error, ExceptionGroup):  # its other tasks may have acted, so it is never a rejection
         unsure = (outcome for outcome in map(outcome_of_error, error.exceptions) if outcome in MAY_STILL_ACT)
         return next(unsure, Outcome.FAILED)
-    for cause in _causes(error):
-        if outcome := outcome_of_status(_status(cause)):
-            return outcome
-        names = [cls.__name__ for cls in type(cause).__mro__]
-        for outcome, pattern in _BY_CLASS_NAME:
-            if any(re.fullmatch(pattern, name) for name in names):
-                return outcome
+    causes = wrapped_errors(error)
+    for cause in causes:
+        if outcome := outcome_of_status(status_of(cause)) or _by_class(cause):
+            # requests and urllib have one class for a connection that was lost and one that was never made.
+            never_made = outcome is Outcome.UNAVAILABLE and _by_class(causes[-1]) is Outcome.UNREACHABLE
+            return Outcome.UNREACHABLE if never_made and not status_of(cause) else outcome
     # Raised while handling another error. That one may be from an earlier step, so only doubt carries over.
     handled = error.__context__
     doubt = outcome_of_error(handled) if isinstance(handled, Exception) else Outcome.FAILED
@@ -84,20 +86,31 @@ def outcome_of_value(value: Any) -> Outcome:
         if value.get("error"):
             return Outcome.FAILED
     elif hasattr(value, "raise_for_status"):
-        return outcome_of_status(_status(value)) or Outcome.SUCCESS
+        return outcome_of_status(status_of(value)) or Outcome.SUCCESS
     empty = value is None or (isinstance(value, str | bytes | list | tuple | dict | set) and not value)
     return Outcome.EMPTY if empty else Outcome.SUCCESS
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(_LONGEST_CHAIN):
-        if error is None:
-            return
-        yield error
-        error = error.__cause__
+def wrapped_errors(error: BaseException) -> list[BaseException]:
+    """The error, then the one that it stands for, and so on."""
+    errors = [error]
+    while len(errors) < _LONGEST_CHAIN:
+        inner = [each for each in (errors[-1].__cause__, *errors[-1].args) if isinstance(each, BaseException)]
+        if not inner:
+            break
+        errors.append(inner[0])
+    return errors
 
 
-def _status(source: object) -> int:
+def _by_class(error: BaseException) -> Outcome | None:
+    names = [cls.__name__ for cls in type(error).__mro__]
+    matching = (
+        outcome for outcome, pattern in _BY_CLASS_NAME for name in names if re.fullmatch(pattern, name)
+    )
+    return next(matching, None)
+
+
+def status_of(source: object) -> int:
     response = getattr(source, "response", None)
     candidates = [
         getattr(source, "status_code", None),

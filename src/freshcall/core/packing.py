@@ -95,12 +95,16 @@ def is_native(value: object, size: int = sys.maxsize, depth: int = 200) -> bool:
     return False
 
 
-@lru_cache(maxsize=1024)
+def all_immutable(values: Iterable[Any]) -> bool:
+    return all(map(is_immutable, set(map(type, values))))
+
+
+@classes.once_a_class
 def is_immutable(kind: type) -> bool:
     return kind in SCALARS or kind in _BY_FIELDS or issubclass(kind, Enum) or bool(_textual_module(kind))
 
 
-@lru_cache(maxsize=1024)
+@classes.once_a_class
 def _textual_module(kind: type) -> str | None:
     module = kind.__module__.partition("._")[0]
     return module if kind.__name__ in _TEXTUAL.get(module, ()) else None
@@ -192,8 +196,8 @@ def _fields_alone(name: str, state: dict[str, Any]) -> dict[str, Any]:
 _BUILDERS: dict[str, Callable[..., Any]] = {
     **{kind.__name__: kind for kind in (*_SEQUENCES, dict, OrderedDict, bytearray, deque)},
     **{kind.__name__: kind for kind in (date, timedelta, timezone)},
-    "datetime": lambda *fields: datetime(*fields[:-1], fold=fields[-1]),  # type: ignore[misc]
-    "time": lambda *fields: time(*fields[:-1], fold=fields[-1]),  # type: ignore[misc]
+    "datetime": lambda *fields: datetime(*fields[:-1], fold=fields[-1]),
+    "time": lambda *fields: time(*fields[:-1], fold=fields[-1]),
     "Counter": lambda pairs: Counter(dict(pairs)),
     "int": lambda digits: int(digits, 16),
     "TzInfo": lambda offset: __import__("pydantic_core").TzInfo(offset),

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from hashlib import blake2b
+from itertools import takewhile
 from typing import Any
 
 from freshcall.core.errors import BadArguments, Unfaithful
@@ -22,6 +23,7 @@ class Parameters:
     def __init__(self, schema: Mapping[str, Any] | None = None) -> None:
         properties = (schema or {}).get("properties") or {}
         self.names: Collection[str] = tuple(properties)
+        self.required: Collection[str] = tuple((schema or {}).get("required") or ())
         self.open = schema is None or bool(schema.get("additionalProperties"))
         """Whether names other than `names` may occur."""
         self.defaults: Arguments = {
@@ -95,9 +97,18 @@ class Signature(Parameters):
         self.open = len(self.names) < len(self.listed)
         self.implied = _already_bound(function)
         self.defaults = {p.name: p.default for p in self.listed if p.default is not _Kind.empty}
-        self.constant = {name: value for name, value in self.defaults.items() if not _keyable(value)}
+        self.constant = {
+            name: value
+            for name, value in self.defaults.items()
+            if name not in self.implied and not _keyable(value)
+        }
         self._positional = [p.name for p in self.listed if p.kind < _Kind.VAR_POSITIONAL]
         self._rest = next((p.name for p in self.listed if p.kind is _Kind.VAR_POSITIONAL), None)
+        self.required = [name for name in self.names if name not in self.defaults and name != self._rest]
+        only_positional = {p.name for p in self.listed if p.kind is _Kind.POSITIONAL_ONLY}
+        self._leading = list(
+            takewhile(lambda name: name in only_positional or name in self.required, self._positional)
+        )
         self.bind = self._binder()
 
     def _binder(self) -> Callable[..., Arguments]:
@@ -119,7 +130,7 @@ class Signature(Parameters):
 
     def complete(self, arguments: Mapping[str, Any]) -> Arguments:
         named = {**self.defaults, **arguments}
-        if missing := [name for name in self.names if name not in named and name != self._rest]:
+        if missing := [name for name in self.required if name not in named]:
             raise BadArguments(f"{self._name} needs the argument {missing[0]!r}. Call it again with that.")
         if not self.open and (unknown := [name for name in arguments if name not in self.names]):
             takes = ", ".join(self.names) or "none"
@@ -129,12 +140,16 @@ class Signature(Parameters):
         return named
 
     def bound_to(self, function: Callable[..., Any], arguments: Arguments) -> Callable[[], Any]:
-        keywords = dict(arguments)
-        positional = [keywords.pop(name) for name in self._positional]
-        positional += keywords.pop(self._rest) if self._rest else ()
-        return partial(
-            function, *positional, **{name.removeprefix("**"): keywords[name] for name in keywords}
-        )
+        """Defaults are left out, because a decorator beneath may fill those arguments in itself."""
+        left, defaults = dict(arguments), self.defaults
+        rest = left.pop(self._rest) if self._rest else ()
+        positional = [left.pop(name) for name in (self._positional if rest else self._leading)]
+        keywords = {
+            name.removeprefix("**"): value
+            for name, value in left.items()
+            if name not in defaults or value is not defaults[name]
+        }
+        return partial(function, *positional, *rest, **keywords)
 
     def _apart(self, keywords: Arguments) -> Arguments:
         """`**kwargs` may repeat the name of a positional-only parameter, or of `*args`."""
@@ -147,17 +162,24 @@ class Signature(Parameters):
 def _already_bound(function: Callable[..., Any]) -> Arguments:
     """What a method, partial or callable object carries with it. It decides the result like any argument."""
     if isinstance(function, partial):
-        return _already_bound(function.func) | ({"partial": function.args} if function.args else {})
-    if inspect.ismethod(function):
-        owner = function.__self__
+        positional = {"partial": function.args} if function.args else {}
+        return _already_bound(function.func) | positional | function.keywords
+    owner = getattr(function, "__self__", None)
+    if inspect.isroutine(function) and not (owner is None or inspect.ismodule(owner)):
         return (
             {"cls": f"{owner.__module__}.{owner.__qualname__}"}
             if isinstance(owner, type)
             else {"self": owner}
         )
-    if inspect.isroutine(function) or isinstance(function, type) or hasattr(function, "__wrapped__"):
-        return {}
-    return {"self": function}
+    if hasattr(function, "__wrapped__"):
+        return _already_bound(function.__wrapped__)
+    return {} if inspect.isroutine(function) or isinstance(function, type) else {"self": function}
+
+
+def packed_by_name(arguments: Arguments) -> bytes:
+    """Canonical, with the name of its type in place of each argument that cannot be keyed."""
+    loose = {name: value if _keyable(value) else (type(value).__name__,) for name, value in arguments.items()}
+    return pack(loose, canonical=True)
 
 
 def _keyable(value: object, depth: int = 100) -> bool:

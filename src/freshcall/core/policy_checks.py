@@ -1,10 +1,10 @@
 """Mistakes that show only when a policy meets the tool's parameters."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from freshcall.core.errors import ConfigError
-from freshcall.core.parameters import Parameters
+from freshcall.core.parameters import Parameters, Signature
 from freshcall.core.policy import Binding, Literally, Policy, ReadPolicy, WritePolicy
 from freshcall.core.quantities import suggestion
 from freshcall.core.tags import Path, Template, follow
@@ -29,19 +29,27 @@ def check_policy(policy: Policy, parameters: Parameters) -> None:
 
 
 def resolve_binding(
-    field: str, binding: Binding | None, other: str, takes: Iterable[str], gives: Parameters
+    field: str,
+    binding: Binding | None,
+    other: str,
+    its: Parameters,
+    left_out: Collection[str],
+    gives: Parameters,
 ) -> Binding:
-    """The arguments of the tool `other`, which takes `takes`, in terms of a write's parameters."""
-    takes = list(takes)
+    """The arguments of the tool `other`, whose parameters are `its`, in terms of a write's parameters."""
+    takes = [name for name in its.names if name not in left_out]
+    takes_any = its.open and isinstance(its, Signature)
     if binding is None:
         binding = {name: (name,) for name in takes if name in gives.names}
-        if takes and not binding:
+        # An argument that stayed unbound could be the very one that says which record is meant.
+        unbound = [name for name in takes if name not in binding and (name in its.required or not binding)]
+        if unbound := unbound or ["**kwargs"] * takes_any:
             raise ConfigError(
-                f"{field}: {other} and this write have no argument of the same name; map them, as in "
-                f'{{"{takes[0]}": "<argument of the write>"}}, or write {{}} to bind none'
+                f"{field}: {other} takes {unbound[0]!r}, and this write has no argument of the same name; "
+                f'map them, as in {{"{unbound[0]}": "<argument of the write>"}}, or write {{}} to bind none'
             )
     for name, source in binding.items():
-        if takes and name not in takes:
+        if takes and name not in takes and not takes_any:
             raise ConfigError(f"{field}: {other} has no argument {name!r}; {suggestion(name, takes)}")
         if not isinstance(source, Literally) and source[0] not in ("result", "caller"):
             _check_names(field, source[:1], gives)
@@ -75,6 +83,11 @@ def _check_tags(field: str, templates: Iterable[Template] | None, parameters: Pa
             if root == "caller" and (part := next(iter(below), "")) not in _CALLER_FIELDS:
                 advice = suggestion(part, _CALLER_FIELDS)
                 raise ConfigError(f"{field}: {template.text!r} names no part of the caller; {advice}")
+            if root in ("caller", "result") and root in parameters.names:
+                raise ConfigError(
+                    f"{field}: in {template.text!r}, {root!r} means the call's {root}, not the argument of "
+                    "that name; rename the argument, or use the whole family"
+                )
             if root not in ("caller", "result"):
                 _check_names(f"{field}: in {template.text!r}", [root], parameters)
 

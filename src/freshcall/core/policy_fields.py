@@ -29,6 +29,8 @@ def build_policy(kind: type[P], fields: Mapping[str, Any]) -> P:
         raise FieldError('ttl: a read must say how long its result may be reused, such as ttl = "30s"')
     if "require" in values and not values.get("receipt_from"):
         raise FieldError("require: tests the reads named in receipt_from, and there are none; add one")
+    if "require" in values:
+        converted({"require": len(values["receipt_from"])}, {"require": values["require"].check_takes})
     if values.get("refresh_ahead") and values["refresh_ahead"] >= values["ttl"]:
         raise FieldError("refresh_ahead: is the time before expiry, so it must be shorter than ttl")
     return kind(**values)

@@ -59,7 +59,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     """The second half of an error message: the nearest choice, or all of them."""
     import difflib
 
-    names = sorted(choices)
+    names = sorted(map(str, choices))
     if close := difflib.get_close_matches(word.lower(), names, n=1):
         return f"did you mean {close[0]!r}?"
     return f"choose from {', '.join(names[:40])}" if names else "there are none"

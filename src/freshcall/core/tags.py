@@ -26,6 +26,10 @@ Path = tuple[str, ...]
 
 def normal(tag: str) -> str:
     """`family:member` or `family:*`, trimmed and case-folded; `*` where even the family is open."""
+    if not tag.isascii():
+        import unicodedata
+
+        tag = unicodedata.normalize("NFKC", tag)  # macOS and Windows spell an accent differently
     family, _, member = (part.strip() for part in tag.casefold().partition(":"))
     if "*" in family or not family:
         return EVERY_TAG
@@ -92,7 +96,10 @@ def _step(value: Any, step: str) -> Iterable[Any]:
         return [value.get(step)]
     if step.isdecimal():
         return value[int(step) :][:1] or [None] if isinstance(value, list | tuple) else [None]
-    return [getattr(value, step, None)]
+    try:
+        return [getattr(value, step)]
+    except Exception:  # a property can raise anything, and the write may have run by now
+        return [None]
 
 
 def _spelled(value: Any) -> str:

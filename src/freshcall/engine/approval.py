@@ -1,5 +1,7 @@
 """`approve`: a write waits in the ledger until a hook, the client's user or an operator decides."""
 
+from shlex import quote
+
 from msgspec.structs import replace
 
 from freshcall.core.errors import ApprovalDenied, ApprovalPending, TimedOut
@@ -25,6 +27,7 @@ class Approval:
         self._intent, self._call = intent, intent.call
         policy = intent.call.tool.policy
         self._hook = policy.approve if callable(policy.approve) else intent.call.options.approver
+        self._asked_about: set[str] = set()
 
     def resume(self) -> Flow[None]:
         """A write without an ID finds its own earlier request by its arguments."""
@@ -50,7 +53,8 @@ class Approval:
         elif self._patience() <= 0:
             raise ApprovalPending(
                 f"{name} has not run: it is waiting for a person's approval "
-                f"(`freshcall operations approve {operation.id}`). After that, send the same call again.",
+                f"(`freshcall operations approve {quote(operation.id)}`). "
+                "After that, send the same call again.",
                 operation_id=operation.id,
             )
         else:
@@ -58,9 +62,11 @@ class Approval:
         return False
 
     def _ask(self) -> Flow[object]:
-        hook, self._hook = self._hook, None
-        if hook is None:
+        """Once for each request. A twin may use up the first, and then this write makes another."""
+        hook, request = self._hook, self._intent.operation.id
+        if hook is None or request in self._asked_about:
             return None
+        self._asked_about.add(request)
         timeout = (self._patience() or None) if is_async(hook) else None
         try:
             return (yield from run_hook(hook, self._call.caller, self._intent.for_hook(), timeout=timeout))

@@ -22,8 +22,6 @@ from freshcall.engine.view import Objection
 
 Read = Call[ReadTool]
 
-SHARED = "shared"
-"""What the key of an entry that has no one owner starts with."""
 CLOCK_SLACK = 90.0
 """An entry from further in the future means that a clock was set back, so its age is not known."""
 EXPIRED_GRACE = 60.0
@@ -49,7 +47,7 @@ class Cache:
         if key is None or link.down or link.store.is_remote:
             return None
         entry = link.store.peek(stored_key := self.stored_key(call, key))
-        return entry and self.admit(key, stored_key, entry)
+        return self.admit(key, stored_key, entry) if entry else None
 
     def objection(self, call: Read, kept: Kept) -> Objection | str | None:
         """The check that hits, joins and stale results all take. A text means merely too old."""
@@ -119,9 +117,10 @@ class Cache:
 
     def stored_key(self, call: Read, key: Key) -> str:
         tool, scope, arguments, variant = key
-        hasher, caller = self.link.hasher, call.caller
+        hasher, caller, share = self.link.hasher, call.caller, tool.sharing.share
         digest = hasher.digest(spelled_out(tool.identity, variant) + scope + arguments).hex()
-        return (hasher.owner(caller.user, caller.tenant) if tool.sharing.share == "user" else SHARED) + digest
+        user, tenant = caller.user * (share == "user"), caller.tenant * (share != "public")
+        return hasher.owner(user, tenant) + digest
 
     def admit(self, key: Key, stored_key: str, entry: Entry) -> Kept | None:
         """Take an entry from the store into memory, unless a read that it called has since changed."""

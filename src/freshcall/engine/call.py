@@ -59,15 +59,18 @@ class Call(Struct, Generic[T]):
         return {**self.tool.parameters.implied, **self.arguments, "caller": self.caller, "result": result}
 
 
-def stand_in(tool: Tool[Any], caller: Caller | None) -> Caller:
+def stand_in(tool: Tool[Any], caller: Caller | None, parent: Frame | None) -> Caller:
     """For a caller who is missing or incomplete, which only a public read accepts."""
     if tool.is_public:
         return caller or NOBODY
+    if parent:
+        parent.spoil(f"it called {tool.name}, which needs a caller")
     raise NoCaller(
         f"{tool.name} was called {'with an empty tenant or user' if caller else 'without a caller'}, "
         "so it did not run. Say who the call is for:\n\n"
         '    with freshcall.acting_as(freshcall.Caller(tenant="acme", user="ann")):\n\n'
-        'or, in a program with one user: Gateway(..., caller=Caller(tenant="local", user="me"))'
+        'or, in a program with one user: Gateway(..., caller=Caller(tenant="local", user="me"))\n'
+        "A new thread has no caller: start its work with contextvars.copy_context().run or asyncio.to_thread."
     )
 
 

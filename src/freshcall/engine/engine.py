@@ -1,12 +1,12 @@
 """The engine: the parts put together, and the way in for a call."""
 
 from collections.abc import Callable
-from threading import Lock
+from threading import Lock, get_ident
 from typing import Any
 
 from msgspec.structs import replace
 
-from freshcall.core.caller import ACTING, Caller
+from freshcall.core.caller import ACTING, Caller, acting_as
 from freshcall.core.clock import Clock
 from freshcall.core.errors import StoreDown, Unfaithful, WrongStore
 from freshcall.core.limits import Limits
@@ -74,6 +74,7 @@ class Engine:
         self.counters = counters
         self.observers: list[Observer] = []
         self.default_caller = caller
+        self._home_thread, self._has_other_users = get_ident(), False
         self._clock = clock
         self._authorize = authorize
         self._may_recall = mode == "on" and not (authorize and is_async(authorize))
@@ -83,12 +84,12 @@ class Engine:
         self, tool: Any, arguments: Arguments, caller: Caller | None = None, options: Options = NO_OPTIONS
     ) -> Call[Any]:
         """Fix who is calling, when, and for a read under which key."""
-        caller = caller or ACTING.get() or self.default_caller
-        if caller is None or not (caller.tenant and caller.user):
-            caller = stand_in(tool, caller)
         parent, clock = FRAME.get(), self._clock
         if parent and not parent.is_open:
             parent = None
+        caller = caller or ACTING.get() or self._default_here()
+        if caller is None or not (caller.tenant and caller.user):
+            caller = stand_in(tool, caller, parent)
         call = Call(tool, caller, arguments, options, parent, clock.monotonic(), clock.wall())
         if type(tool) is ReadTool:
             if tool.policy.bucket:
@@ -102,17 +103,22 @@ class Engine:
                 )
         return call
 
+    def _default_here(self) -> Caller | None:
+        """A thread does not inherit `acting_as`, so among several users it may be working for any of them."""
+        return None if self._has_other_users and get_ident() != self._home_thread else self.default_caller
+
     def recall(self, call: Read) -> Kept | None:
         """A hit that needs no step, and so no driver. Where this gives None, `perform` decides."""
         tool = call.tool
         if not (call.key and tool.is_plain and tool.mode == "on" and self._may_recall):
             return None
-        if call.parent or call.options.fresh or self.observers:
+        if call.parent or call.options.fresh or self.observers or (tool.receipt_ttls and call.options.mint):
             return None
         if tool.permissions:
             check_permissions(call)
         if self._authorize:
-            verdict = self._authorize(*hook_arguments(call))
+            with acting_as(call.caller):
+                verdict = self._authorize(*hook_arguments(call))
             if hasattr(verdict, "__await__"):  # from a lambda, say; a driver has to await it
                 getattr(verdict, "close", bool)()
                 self._may_recall = False
@@ -121,6 +127,9 @@ class Engine:
         return self.cache.recall(call)
 
     def perform(self, call: Call[Any]) -> Flow[Result[Any]]:
+        default, caller = self.default_caller, call.caller
+        if default and (caller.tenant, caller.user) != (default.tenant, default.user):
+            self._has_other_users = True
         flow = (
             self._read(call)
             if type(call.tool) is ReadTool
@@ -141,8 +150,13 @@ class Engine:
         return flow
 
     def _read(self, call: Read) -> Flow[Result[Any]]:
-        yield from authorize(call, self._authorize)
-        return (yield from self.reader.read(call))
+        try:
+            yield from authorize(call, self._authorize)
+            return (yield from self.reader.read(call))
+        except BaseException:
+            if call.parent:  # it may catch this, and answer in a way that holds for this caller alone
+                call.parent.spoil(f"it called {call.tool.name}, which failed")
+            raise
 
     def _on_behalf(
         self, write: Call[Any], tool: Tool[Any], arguments: Arguments, options: Options
@@ -188,7 +202,7 @@ class Engine:
     def forget_parent(self) -> None:
         """In a forked child, whose parent's threads do not exist and may have held locks."""
         link = self.link
-        link.lock, self.cache.tier.lock = Lock(), Lock()
+        link.lock, self.cache.tier.lock, self._home_thread = Lock(), Lock(), get_ident()
         self.cache.tier.clear()
         self.reader.flights, self.reader.rechecking = Flights(), set()
         self.desk.holds, self.desk.debts = Holds(link), self.desk.debts.copy()

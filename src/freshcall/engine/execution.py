@@ -1,5 +1,6 @@
 """An admitted write: send it once, stamp what it changed, and record what came of it."""
 
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -52,17 +53,16 @@ class Execution:
             reason = yield from self._conclude(answer, is_alive=sent.straggler is not None)
         except GeneratorExit:
             raise
-        except (
-            BaseException
-        ) as error:  # cancelled while waiting out the lease; a straggler still needs seeing to
+        except BaseException as error:  # cancelled during the lease; a straggler still needs seeing to
             interruption = error
         if sent.straggler:
             yield Spawn(self._see_out(sent.straggler), outlives_loop=True)
         if answer.outcome in MAY_STILL_ACT:
             reason = OUTCOME_UNKNOWN
-            if answer.error:
-                answer.error.add_note(f"freshcall: {self._tool.name} was sent. {OUTCOME_UNKNOWN}")
-        if raised := interruption or answer.error:
+            if answer.error is not None:
+                with suppress(AttributeError):  # a frozen dataclass
+                    answer.error.add_note(f"freshcall: {self._tool.name} was sent. {OUTCOME_UNKNOWN}")
+        if (raised := interruption or answer.error) is not None:
             raise raised
         return Result(
             answer.value,
@@ -158,8 +158,7 @@ class Execution:
             updated_at=self._link.clock.wall(),
             outcome=answer.outcome,
             confirmation=self._confirmation,
-            detail=error
-            and type(error).__name__ + ("" if policy.sensitive else f": {error}"[:_LONGEST_DETAIL]),
+            detail=None if error is None else _detail(error, policy.sensitive),
             result=settling.recorded(intent, ticket.operation, answer.value) if has_value else None,
         )
         revision = ticket.revision
@@ -199,9 +198,18 @@ class Execution:
     def _see_out(self, straggler: Signal) -> Flow[None]:
         """A thread cannot be stopped. When it does end, its real outcome goes on record."""
         yield Wait(straggler, None)
-        answer = judged(self._tool, *straggler.value)
+        answer, ticket = judged(self._tool, *straggler.value), self._ticket
+        settlement = Decision(settling.LATE_ANSWER, self._link.clock.wall())
+        ticket.operation = replace(ticket.operation, settlement=settlement)
         self._confirmation = Confirmation.ACCEPTED if answer.outcome in RESULTS else None
         yield from self._conclude(answer, is_alive=False)
+
+
+def _detail(error: BaseException, is_sensitive: bool) -> str:
+    detail = type(error).__name__
+    with suppress(Exception):  # a broken `__str__` must not keep the outcome off the record
+        detail += "" if is_sensitive else f": {error}"[:_LONGEST_DETAIL]
+    return detail.encode(errors="backslashreplace").decode()
 
 
 def _state_after(outcome: Outcome) -> State:

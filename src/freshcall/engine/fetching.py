@@ -73,7 +73,7 @@ def as_fetched(call: Read, fetched: Fetched, status: Status, reason: str) -> Ser
     """The origin's own answer; or its exception, raised."""
     answer, seen, tool = fetched.answer, fetched.observation, call.tool
     tool.counts["recheck" if call.options.is_recheck else status] += 1
-    if answer.error:
+    if answer.error is not None:
         raise answer.error
     expires_at = moment(seen.expires_at) if status is Status.MISS and answer.outcome in RESULTS else None
     times = moment(seen.observed_at), expires_at

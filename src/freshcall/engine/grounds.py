@@ -1,13 +1,13 @@
 """Whether a write's grounds hold: its receipts, and its `require`."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from freshcall.core.errors import ConfigError, Refused, RequirementFailed, Unfaithful
 from freshcall.core.outcomes import RESULTS
-from freshcall.core.packing import pack
 from freshcall.core.parameters import Arguments
 from freshcall.core.policy import Binding
 from freshcall.core.policy_checks import bound_values, resolve_binding
@@ -40,8 +40,8 @@ def related(
         names = [tool.name for tool in tools.values() if isinstance(tool, kind)]
         what = "write" if kind is WriteTool else "read"
         raise ConfigError(f"{write.name}: {field}: there is no {what} {name!r}; {suggestion(name, names)}")
-    takes = [name for name in other.parameters.names if name not in other.hidden | other.policy.ignore]
-    return other, resolve_binding(f"{write.name}: {field}", binding, name, takes, write.parameters)
+    place, left_out = f"{write.name}: {field}", other.hidden | other.policy.ignore
+    return other, resolve_binding(place, binding, name, other.parameters, left_out, write.parameters)
 
 
 class Grounds:
@@ -141,9 +141,8 @@ class Grounds:
     def _read(self, name: str, fresh: bool) -> Flow[Result[Any] | None]:
         (read, binding), presented = self._reads[name], self.presented.get(name)
         try:
-            arguments = (
-                presented.receipt.read_arguments() if presented else bound_values(binding, self._call.roots())
-            )
+            on_record = presented and presented.receipt.read_arguments()
+            arguments = on_record or bound_values(binding, self._call.roots())
             result = yield from self._perform(self._call, read, arguments, Options(fresh=fresh, mint=False))
         except Exception:
             return None
@@ -154,11 +153,12 @@ class Grounds:
 
     def _differing_argument(self, read: ReadTool, binding: Binding, receipt: Receipt) -> str | None:
         wanted = read.rounded(bound_values(binding, self._call.roots()))
+        noted = partial(receipts.noted, self._cache, receipt.is_private)
         try:
             for name in binding:
                 default = read.parameters.implied.get(name)
-                had = receipt.arguments.get(name) or pack(default, canonical=True)
-                if had != pack(wanted.get(name, default), canonical=True):
+                had = receipt.arguments.get(name) or noted(default)
+                if had != noted(wanted.get(name, default)):
                     return name
         except Unfaithful:
             return "argument"

@@ -10,7 +10,7 @@ from freshcall.core.hashing import fingerprint, random_token, spelled_out
 from freshcall.core.marks import Mark
 from freshcall.core.operation import Operation, State
 from freshcall.core.packing import pack
-from freshcall.core.parameters import Arguments
+from freshcall.core.parameters import Arguments, packed_by_name
 from freshcall.core.policy import Attempt
 from freshcall.core.tags import fill_all
 from freshcall.engine.grounds import Grounds, Write
@@ -95,14 +95,14 @@ class Intent:
             if not (name in defaults and type(value) is type(defaults[name]) and value == defaults[name])
         }
         try:
-            return fingerprint(spelled_out(tool.name, tool.home) + pack(arguments, canonical=True))
+            return fingerprint(tool.identity + pack(arguments, canonical=True))
         except Unfaithful as error:
             if self.needs_ledger:
                 raise BadArguments(
                     f"{tool.name} did not run: a repeat could not be recognised: its arguments hold "
                     f"{error}. List handles such as `self` or a connection in inject=[...]."
                 ) from None
-            return fingerprint(random_token().encode())
+            return fingerprint(tool.identity + packed_by_name(arguments))  # enough to stop a blind retry
 
 
 def new_operation_id() -> str:

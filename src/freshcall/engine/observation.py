@@ -4,6 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from typing import Any
+from zlib import crc32
 
 import msgspec
 from msgspec import Struct
@@ -36,8 +37,12 @@ class Observation(Struct, frozen=True, array_like=True, gc=False):
     outage_until: float = 0.0
 
     def entry(self) -> Entry:
-        return Entry(self.id, msgspec.msgpack.encode(self))
+        body = msgspec.msgpack.encode(self)
+        return Entry(self.id, body + crc32(body).to_bytes(4, "little"))
 
+
+_INTACT = crc32(bytes(4))
+"""The CRC of any bytes that end in their own CRC."""
 
 _decode = msgspec.msgpack.Decoder(Observation).decode
 
@@ -45,8 +50,8 @@ _decode = msgspec.msgpack.Decoder(Observation).decode
 def observation_in(entry: Entry) -> Observation | None:
     """None for damaged bytes, or those of a release with another layout."""
     try:
-        return _decode(entry.body)
-    except (msgspec.DecodeError, UnicodeError):
+        return _decode(memoryview(entry.body)[:-4]) if crc32(entry.body) == _INTACT else None
+    except (msgspec.DecodeError, UnicodeError, TypeError):
         return None
 
 

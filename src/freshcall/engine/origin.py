@@ -6,13 +6,14 @@ from typing import Any
 
 from msgspec import Struct
 
+from freshcall.core.doubt import with_doubt
 from freshcall.core.log import warn
-from freshcall.core.outcomes import RESULTS, Outcome
+from freshcall.core.outcomes import DID_NOTHING, RESULTS, Outcome
 from freshcall.core.parameters import Arguments
 from freshcall.engine.call import Call
 from freshcall.engine.frame import Frame
 from freshcall.engine.steps import Flow, Run, Signal
-from freshcall.engine.tool import Tool
+from freshcall.engine.tool import Tool, WriteTool
 
 ASYNC_TIMEOUT = 300.0
 """For async tools without a timeout. A `def` has none by default: it would have to leave its thread."""
@@ -31,10 +32,10 @@ def timeout_of(tool: Tool[Any]) -> float | None:
 
 
 def take_turn(call: Call[Any]) -> Flow[Callable[[], None]]:
-    """A place at the upstream. A tool that calls another uses its own, or they could wait for ever."""
-    if call.parent and call.tool.upstream in call.parent.gates:
-        return lambda: None
-    leave: Callable[[], None] = yield from call.tool.upstream.enter(call.caller.tenant, timeout_of(call.tool))
+    """A place at the upstream."""
+    upstream = call.tool.upstream
+    loan = call.parent.loans.get(upstream) if call.parent else None
+    leave: Callable[[], None] = yield from upstream.enter(call.caller.tenant, timeout_of(call.tool), loan)
     return leave
 
 
@@ -70,14 +71,20 @@ def ask_origin(
 
 def judged(tool: Tool[Any], value: Any, error: BaseException | None) -> Answer:
     try:
-        outcome = _classified(tool, value, error)
-        outcome = outcome or (tool.dialect.outcome_of_error(error) if error else tool.dialect.outcome(value))
+        outcome = _classified(tool, value, error) or _by_default(tool, value, error)
     except Exception as fault:
         warn("classify failed for %s with %s, so the call counts as failed.", tool.name, type(fault).__name__)
         outcome = Outcome.FAILED
-    if error and outcome in RESULTS:  # an exception cannot be handed out as a result
+    if error is not None and outcome in RESULTS:  # an exception cannot be handed out as a result
         outcome = Outcome.FAILED
     return Answer(outcome, value, error)
+
+
+def _by_default(tool: Tool[Any], value: Any, error: BaseException | None) -> Outcome:
+    outcome = tool.dialect.outcome(value) if error is None else tool.dialect.outcome_of_error(error)
+    if outcome in DID_NOTHING and isinstance(tool, WriteTool):
+        return with_doubt(outcome, value if error is None else error)
+    return outcome
 
 
 def _classified(tool: Tool[Any], value: Any, error: BaseException | None) -> Outcome | None:
@@ -85,7 +92,7 @@ def _classified(tool: Tool[Any], value: Any, error: BaseException | None) -> Out
     if classify is None or not isinstance(error, Exception | None):
         return None
     if callable(classify):
-        verdict = classify(error or value)
+        verdict = classify(value if error is None else error)
         return Outcome(verdict.replace("-", "_")) if verdict else None
-    text = str(error) if error else tool.dialect.text(value)
+    text = tool.dialect.text(value) if error is None else str(error)
     return next((outcome for outcome, pattern in classify.items() if re.search(pattern, text)), None)

@@ -49,9 +49,7 @@ class Oversight:
     def find(self, query: Query, limit: int, before: tuple[float, str] | None = None) -> Flow[list[Record]]:
         """Newest first. `before` is the time and key of the last record of the previous page."""
         before = before or (None if query.until is None else (query.until, ""))
-        if (
-            query.state is State.UNKNOWN and query.id is None
-        ):  # an abandoned one still says that it is running
+        if query.state is State.UNKNOWN and query.id is None:  # an abandoned one is stored as running
             found = []
             for state in (State.UNKNOWN, State.RUNNING):
                 found += yield from self._scan([self._records.name("state", state)], query, limit, before)
@@ -71,7 +69,9 @@ class Oversight:
         return found[0]
 
     def decide(self, query: Query, approved: bool, by: str) -> Flow[Operation]:
-        record = yield from self._in_state(query, State.AWAITING)
+        record = yield from self.one(query)
+        if approved or record.state is not State.APPROVED:  # an approval can be withdrawn until it is used
+            record = yield from self._in_state(query, State.AWAITING)
         if not (yield from approval.decide(self._records, record, approved, by)):
             return (yield from self.decide(query, approved, by))
         state = State.APPROVED if approved else State.DENIED

@@ -4,7 +4,8 @@ from typing import Any
 
 from freshcall.core.errors import ConfigError
 from freshcall.core.log import warn
-from freshcall.core.outcomes import RESULTS
+from freshcall.core.outcomes import RESULTS, Outcome, outcome_of_value
+from freshcall.core.plain import parsed
 from freshcall.core.policy import Attempt, Hook, Probe
 from freshcall.core.policy_checks import bound_values
 from freshcall.core.result import Confirmation
@@ -21,7 +22,10 @@ def what_happened(desk: Desk, call: Write, attempt: Attempt) -> Flow[Any]:
     """None if unknown, False if it never will take effect, and otherwise True or its result."""
     check = call.tool.policy.reconcile
     verdict = check and (yield from _ask(desk, call, "reconcile", check, attempt))
-    return bool(verdict) if isinstance(check, Probe) and verdict is not None else verdict
+    if verdict is None or isinstance(verdict, bool) or isinstance(check, Probe):
+        return None if verdict is None else bool(verdict)
+    # A search that found nothing, or that failed, is no sign that the write took effect.
+    return verdict if verdict != 0 and outcome_of_value(parsed(verdict)) is Outcome.SUCCESS else None
 
 
 def confirmation(desk: Desk, call: Write, attempt: Attempt) -> Flow[Confirmation]:

@@ -6,7 +6,6 @@ from freshcall.core.caller import Caller
 from freshcall.core.errors import StoreDown
 from freshcall.core.marks import Mark
 from freshcall.core.operation import PENDING, Operation, State
-from freshcall.engine.cache import SHARED
 from freshcall.engine.desk import Desk
 from freshcall.engine.link import Change
 from freshcall.engine.ports import Batch, Row
@@ -27,8 +26,8 @@ def erase(desk: Desk, user: str, tenant: str | None) -> Flow[None]:
     """Delete what is stored about a user, but for bare operation IDs, which stop a repeat from running."""
     link, records = desk.link, desk.records
     desk.cache.tier.clear()
-    for prefix in (link.hasher.owner(user, tenant), SHARED):  # a shared entry does not say who fetched it
-        yield from link.ask(link.store.drop, prefix)
+    for owner in ((user, tenant), ("", tenant), ("", "")):  # a shared entry does not say who fetched it
+        yield from link.ask(link.store.drop, link.hasher.owner(*owner))
     label = records.name("about", user) if tenant is None else records.name("about", user, tenant)
     while rows := (yield from records.search(label, _PAGE)):
         bare = {row.key: kept for row in rows if (kept := _bare(records, row))}

@@ -42,13 +42,7 @@ class Reader:
         self._has_authorize = has_authorize
 
     def read(self, call: Read) -> Flow[Result[Any]]:
-        try:
-            served = yield from self._serve(call)
-        except BaseException:
-            if call.parent:
-                call.parent.obstacle = f"it called {call.tool.name}, which failed"
-                call.parent.is_unwatched = True
-            raise
+        served = yield from self._serve(call)
         if call.parent:
             self._pass_up(call, served, call.parent)
         return (yield from self._with_receipt(call, served))
@@ -78,7 +72,10 @@ class Reader:
         yield from rollout.follow_demotion(self._records, call)
         if "shadow" in (self.mode, call.tool.mode):
             return (yield from self._look_up(call, self._in_shadow, joins=False))
-        return (yield from self._look_up(call, self._hit_or_fill, joins=not call.options.fresh))
+        # The fetch ahead may itself be waiting for the place that this call's parent has.
+        may_be_queued = call.parent and call.tool.upstream.is_full(call.caller.tenant)
+        joins = not (call.options.fresh or may_be_queued)
+        return (yield from self._look_up(call, self._hit_or_fill, joins=joins))
 
     def _look_up(self, call: Read, then: Then, *, joins: bool) -> Flow[Served]:
         assert call.key
@@ -142,8 +139,7 @@ class Reader:
             parent.obstacle = served.frame.obstacle or parent.obstacle
             parent.is_unwatched |= served.frame.is_unwatched
         if parent.owner is not self.cache.link or result.status is Status.STALE:
-            parent.obstacle = f"it called {tool.name}, which was stale or is on another gateway"
-            parent.is_unwatched = True
+            parent.spoil(f"it called {tool.name}, which was stale or is on another gateway")
         elif result.outcome not in RESULTS:
             parent.obstacle = f"it called {tool.name}, which failed"
         elif rollout.exclusion(call, self.mode) or tool.mode == "shadow":

@@ -36,10 +36,12 @@ class Receipt(Struct, frozen=True):
     observed_at: float
     gist: bytes | None
     """A keyed hash of the value."""
+    is_private: bool = False
+    """Whether `arguments` are keyed hashes."""
     spent_by: str | None = None
 
     def read_arguments(self) -> dict[str, Any]:
-        return {name: unpack(packed) for name, packed in self.arguments.items()}
+        return {} if self.is_private else {name: unpack(packed) for name, packed in self.arguments.items()}
 
 
 class Presented(Struct):
@@ -70,6 +72,11 @@ def gist_hash(cache: Cache, read: ReadTool, value: Any) -> bytes | None:
     return said and cache.link.hasher.digest(said)
 
 
+def noted(cache: Cache, is_private: bool, argument: Any) -> bytes:
+    packed = pack(argument, canonical=True)
+    return cache.link.hasher.digest(packed) if is_private else packed
+
+
 def mint(cache: Cache, records: Records, call: Read, served: Served) -> Flow[str | None]:
     tool, caller, seen, result = call.tool, call.caller, served.observation, served.result
     if result.status is Status.STALE or result.outcome not in RESULTS or cache.link.down or not seen.epoch:
@@ -81,12 +88,13 @@ def mint(cache: Cache, records: Records, call: Read, served: Served) -> Flow[str
         receipt = Receipt(
             tool.name,
             holder_of(tool, call),
-            {name: pack(value, canonical=True) for name, value in keyed.items()},
+            {name: noted(cache, tool.policy.sensitive, value) for name, value in keyed.items()},
             seen.epoch,
             seen.clock,
             seen.marks + cache.caller_marks(call),
             seen.observed_at,
             gist_hash(cache, tool, result.value),
+            tool.policy.sensitive,
         )
         token = f"r_{random_token(10)}"
         lifetime = max(tool.receipt_ttls.values()) + REMEMBERED

@@ -1,5 +1,6 @@
 """A write that has been sent before: under the same operation ID, or as the twin of an unknown one."""
 
+from shlex import quote
 from typing import Any
 
 from freshcall.core.errors import OperationConflict, OperationRunning, OutcomeUnknown, ReplayedFailure
@@ -10,7 +11,9 @@ from freshcall.core.result import Acknowledgement, Result, Status, moment
 from freshcall.engine import receipts, settling
 from freshcall.engine.desk import Desk
 from freshcall.engine.intent import Intent
-from freshcall.engine.records import Pulse, Record, decode
+from freshcall.engine.link import Change
+from freshcall.engine.ports import Batch
+from freshcall.engine.records import Pulse, Record, decode, pulse_key
 from freshcall.engine.steps import Flow, Sleep
 
 LONGEST_WAIT = 30.0
@@ -77,9 +80,14 @@ def check_twins(desk: Desk, intent: Intent) -> Flow[None]:
     records, name = desk.records, intent.operation.tool
     pulses = yield from records.search(records.twin_label("twin", intent.operation), _MOST_TWINS)
     for record in (yield from records.get([decode(pulse, Pulse).operation_key for pulse in pulses])):
-        if record is None or record.state is not State.UNKNOWN:
+        settled: State | None
+        if record and record.state is State.UNKNOWN:
+            settled = yield from settling.reconcile(desk, intent, record)
+        elif record and settling.took_effect_late(record.operation):
+            settled = State.SUCCEEDED
+            yield from desk.link.commit(Change(batch=Batch(delete=[pulse_key(record.key)])))
+        else:
             continue
-        settled = yield from settling.reconcile(desk, intent, record)
         if settled is None:
             raise _unknown(f"{name} did not run: the same write was sent a moment ago", record.operation)
         if settled is State.SUCCEEDED:
@@ -94,7 +102,7 @@ def check_twins(desk: Desk, intent: Intent) -> Flow[None]:
 def _unknown(what: str, operation: Operation) -> OutcomeUnknown:
     return OutcomeUnknown(
         f"{what}, and its outcome is unknown: it may have taken effect. Do not send it again. A person "
-        f"should check the origin and then run `freshcall operations settle {operation.id} --as succeeded` "
-        "(or `--as rejected` if nothing happened, which allows it to be sent again).",
+        f"should check the origin and then run `freshcall operations settle {quote(operation.id)} "
+        "--as succeeded` (or `--as rejected` if nothing happened, which allows it to be sent again).",
         operation_id=operation.id,
     )

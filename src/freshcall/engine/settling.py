@@ -21,6 +21,13 @@ from freshcall.engine.records import Record, Records, pulse_key
 from freshcall.engine.steps import Flow
 
 LARGEST_RESULT = 16 << 20
+LATE_ANSWER = "its late answer"
+
+
+def took_effect_late(operation: Operation) -> bool:
+    """Its caller was told of a timeout, and has not heard that it succeeded."""
+    settlement = operation.settlement
+    return operation.state is State.SUCCEEDED and settlement is not None and settlement.by == LATE_ANSWER
 
 
 def recorded(intent: Intent, operation: Operation, value: Any) -> bytes | None:
@@ -48,6 +55,8 @@ def closing(
         operation = replace(operation, arguments=None, caller=None)
     is_freed = operation.state is State.REJECTED
     rows = [records.row(operation, None if is_freed else key), *more]
+    if took_effect_late(operation):  # its pulse stays, to stop the retry
+        return Batch([*rows, records.pulse(key, operation, False)], expect={key: revision}, durable=True)
     return Batch(rows, [pulse_key(key), *[key] * is_freed], {key: revision}, durable=True)
 
 

@@ -11,10 +11,10 @@ from freshcall.core.buckets import round_down
 from freshcall.core.caller import Caller, Sharing
 from freshcall.core.dialect import Dialect
 from freshcall.core.errors import Unfaithful
-from freshcall.core.hashing import fingerprint
+from freshcall.core.hashing import fingerprint, spelled_out
 from freshcall.core.limits import Limits
 from freshcall.core.packing import pack
-from freshcall.core.parameters import Arguments, Parameters
+from freshcall.core.parameters import Arguments, Parameters, Signature, packed_by_name
 from freshcall.core.policy import Policy, ReadPolicy, Undeclared, WritePolicy
 from freshcall.core.policy_checks import check_policy
 from freshcall.core.redaction import Redaction
@@ -91,7 +91,7 @@ class ReadTool(Tool[ReadPolicy]):
         self.receipt_ttls: dict[str, float] = {}
         """Of each write that rests on this read."""
         self.is_plain = not (policy.refresh_ahead or policy.verify or policy.rollout < 1)
-        """Whether a hit is the whole job, with nothing to decide, mint or start besides."""
+        """Whether a hit is the whole job, with nothing to decide or start besides."""
         self.mismatches, self.followed_at = 0.0, -math.inf
         declared = {
             field: _stable(value) for field, value in asdict(policy).items() if field not in _NOT_IN_KEY
@@ -114,10 +114,16 @@ class ReadTool(Tool[ReadPolicy]):
 
     def give_receipts(self, write: str, receipt_ttl: float) -> None:
         self.receipt_ttls[write] = receipt_ttl
-        self.is_plain = False
 
 
 class WriteTool(Tool[WritePolicy]):
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        bound = self.parameters.implied if isinstance(self.parameters, Signature) else {}
+        bound = self.parameters.deciding(bound, self.hidden | self.policy.ignore)
+        self.identity = spelled_out(self.name, self.home) + (packed_by_name(bound) if bound else b"")
+        """Without its version, so that old and new code replay each other."""
+
     @property
     def is_declared(self) -> bool:
         return not isinstance(self.policy, Undeclared)

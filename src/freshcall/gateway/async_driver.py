@@ -24,7 +24,7 @@ async def adrive(flow: Flow[T], clock: Clock, store_blocks: bool) -> T:
     held_back: asyncio.CancelledError | None = None
     while True:
         try:
-            step = flow.throw(error) if error else flow.send(reply)
+            step = flow.send(reply) if error is None else flow.throw(error)
         except BaseException as ended:
             if held_back:
                 raise held_back from None

@@ -1,8 +1,10 @@
 """A decorated tool: a plain function with the original's name, docstring and signature, and two extras."""
 
 from collections.abc import Callable, Collection, Coroutine, Mapping
-from functools import wraps
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
+
+from msgspec.structs import replace
 
 from freshcall.core.caller import identifier
 from freshcall.core.errors import Unfaithful
@@ -89,13 +91,24 @@ def _is_under_way(call: Call[Any]) -> bool:
     return True
 
 
+def _bind_method(tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`shop.refund.call` is the class's function, so Python does not fill in `self`."""
+    name = tool.function.__name__
+    if not (args and hasattr(type(args[0]), name)):
+        raise TypeError(f"on a method, .call and .using take the object first: shop.{name}.call(shop, ...)")
+    return tool.parameters.bind(*args, **kwargs)
+
+
 def decorated(gateway: "Gateway", tool: Tool[Any], options: Options = NO_OPTIONS) -> Any:
     assert isinstance(tool.parameters, Signature)
-    bind = tool.parameters.bind
+    bind, is_method = tool.parameters.bind, next(iter(tool.parameters.names), None) == "self"
+    plain = replace(options, mint=False)  # a plain call has nowhere to show a receipt
+    if is_method and options is not NO_OPTIONS:
+        bind = partial(_bind_method, tool)
 
     def blocking(*args: Any, **kwargs: Any) -> Any:
         engine = gateway.engine
-        call = engine.begin(tool, bind(*args, **kwargs), None, options)
+        call = engine.begin(tool, bind(*args, **kwargs), None, plain)
         try:
             if kept := engine.recall(call):
                 return engine.cache.value(call, kept)
@@ -107,7 +120,7 @@ def decorated(gateway: "Gateway", tool: Tool[Any], options: Options = NO_OPTIONS
 
     async def awaitable(*args: Any, **kwargs: Any) -> Any:
         engine = gateway.engine
-        call = engine.begin(tool, bind(*args, **kwargs), None, options)
+        call = engine.begin(tool, bind(*args, **kwargs), None, plain)
         try:
             if kept := engine.recall(call):
                 return engine.cache.value(call, kept)
@@ -118,9 +131,9 @@ def decorated(gateway: "Gateway", tool: Tool[Any], options: Options = NO_OPTIONS
         return (await gateway.arun(engine.perform(call))).value
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return (gateway.aperform if tool.is_async else gateway.perform)(
-            gateway.engine.begin(tool, bind(*args, **kwargs), None, options)
-        )
+        arguments = _bind_method(tool, *args, **kwargs) if is_method else bind(*args, **kwargs)
+        perform = gateway.aperform if tool.is_async else gateway.perform
+        return perform(gateway.engine.begin(tool, arguments, None, options))
 
     def using(*, receipt: Receipts = None, operation_id: str | None = None, fresh: bool = False) -> Any:
         operation_id = options.operation_id if operation_id is None else operation_id

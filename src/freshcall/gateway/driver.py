@@ -1,8 +1,7 @@
 """Carries out flows by blocking."""
 
 import time
-from collections.abc import Awaitable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable
 from functools import partial
 from inspect import isawaitable
 from threading import Event, get_ident
@@ -21,15 +20,22 @@ T = TypeVar("T")
 def drive(flow: Flow[T], clock: Clock) -> T:
     reply: Any = None
     error: BaseException | None = None
+    stop: StopIteration | None = None
     while True:
         try:
-            step = flow.throw(error) if error else flow.send(reply)
+            step = flow.send(reply) if error is None else flow.throw(error)
         except StopIteration as finished:
             return finished.value  # type: ignore[no-any-return]
+        except RuntimeError as raised:
+            # A tool's own StopIteration is wrapped on its way out of a generator.
+            if isinstance(raised.__cause__, StopIteration) and raised.__cause__ is stop:
+                raise stop from None
+            raise
         try:
             reply, error = _carry_out(step, clock), None
         except BaseException as raised:
             error = raised
+            stop = raised if isinstance(raised, StopIteration) else stop
 
 
 def _carry_out(step: Step, clock: Clock) -> Any:
@@ -91,16 +97,20 @@ def _wait(signal: Signal, seconds: float | None) -> bool:
     return event.wait(seconds)
 
 
-@contextmanager
-def entered(step: Run) -> Iterator[None]:
-    """The context in which the user's code runs."""
-    caller, frame = ACTING.set(step.caller), FRAME.set(step.frame or FRAME.get())
-    step.began = True
-    try:
-        yield
-    finally:
-        ACTING.reset(caller)
-        FRAME.reset(frame)
+class entered:
+    """The context in which the user's code runs. A `contextmanager` would write to its exceptions."""
+
+    def __init__(self, step: Run) -> None:
+        self._step = step
+
+    def __enter__(self) -> None:
+        step = self._step
+        self._caller, self._frame = ACTING.set(step.caller), FRAME.set(step.frame or FRAME.get())
+        step.began = True
+
+    def __exit__(self, *details: object) -> None:
+        ACTING.reset(self._caller)
+        FRAME.reset(self._frame)
 
 
 def outcome_of(step: Run) -> Any:
@@ -112,7 +122,7 @@ def outcome_of(step: Run) -> Any:
 
 def _value_of(ended: Signal) -> Any:
     value, error = ended.value
-    if error:
+    if error is not None:
         raise error
     return value
 

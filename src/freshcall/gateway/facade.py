@@ -186,9 +186,11 @@ class Gateway:
             raise ConfigError("erasing needs a user")
         if tag is not None and not tags:
             return
-        desk = self.engine.desk
+        desk, stamped = self.engine.desk, marks.stamped_by_purge(tags=tags, **chosen)
+        if tags:
+            stamped |= marks.stamped_for_untagged(chosen.get("tenant"))
         try:
-            yield from purging.stamp(desk, marks.stamped_by_purge(tags=tags, **chosen), "invalidate")
+            yield from purging.stamp(desk, stamped, "invalidate")
             if erase:
                 yield from purging.erase(desk, chosen["user"], chosen.get("tenant"))
                 yield from erase_observed(self.engine, chosen["user"], chosen.get("tenant"))

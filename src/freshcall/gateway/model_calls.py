@@ -10,7 +10,7 @@ from freshcall.core.outcomes import RESULTS
 from freshcall.core.parameters import Signature
 from freshcall.core.policy import Hook
 from freshcall.core.result import Result
-from freshcall.engine.call import Call
+from freshcall.engine.call import Call, check_permissions
 from freshcall.engine.steps import Flow
 from freshcall.gateway import shown
 from freshcall.gateway.decorated import options_from
@@ -37,6 +37,8 @@ def begin_said(
 ) -> Call[Any]:
     """`said` is untrusted JSON. `handles` are the application's values for `inject` arguments."""
     tool = gateway.toolbox[name]
+    if caller and not tool.permissions.issubset(caller.permissions):  # a bad argument would tell its schema
+        check_permissions(gateway.engine.begin(tool, {}, caller))
     arguments, fresh, receipt = shown.from_model(tool, said)
     if isinstance(tool.parameters, Signature):
         from freshcall.gateway.typed import typed_arguments

@@ -3,7 +3,7 @@
 import inspect
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from freshcall.core.caller import Caller
@@ -11,12 +11,12 @@ from freshcall.core.dialect import Dialect
 from freshcall.core.errors import ConfigError, UnknownTool
 from freshcall.core.hashing import random_token
 from freshcall.core.parameters import Parameters, Signature
-from freshcall.core.policy import Policy, Probe, ReadPolicy, Undeclared, WritePolicy
-from freshcall.core.versions import file_of, version_of
+from freshcall.core.policy import Binding, Policy, Probe, ReadPolicy, Undeclared, WritePolicy
+from freshcall.core.versions import closes_over_handle, file_of, is_twin, version_of
 from freshcall.engine.counters import Counters
 from freshcall.engine.gate import Upstream
 from freshcall.engine.grounds import related
-from freshcall.engine.tool import ReadTool, Tool, WriteTool
+from freshcall.engine.tool import ReadTool, Tool, WriteTool, is_async
 from freshcall.gateway.config import Config, UpstreamConfig, located
 
 PYTHON = "python"
@@ -62,24 +62,24 @@ class Toolbox:
         policy: Policy | None = None,
         dialect: Dialect = _PLAIN,
     ) -> Tool[Any]:
-        name = name or getattr(function, "__name__", None)
+        is_named, name = bool(name), name or getattr(function, "__name__", None)
         if not name or not callable(function):
             raise ConfigError(
                 f"a {type(function).__name__} is not a named function; pass a function, and name="
             )
         policy, place = self._policy(name, upstream or PYTHON, policy)
         is_read = isinstance(policy, ReadPolicy)
-        if not is_read and (inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)):
-            raise ConfigError(
-                f"{name}: a generator would make its changes after the write had ended; return a list"
-            )
+        with located(name):
+            _check_kind(function, is_read)
+            if name in self.tools:
+                self._check_replacing(self.tools[name], function, is_named)
         signature = Signature(function, name, getattr(policy, "pass_id_as", None))
         details = {"version": version_of(function), "description": inspect.getdoc(function) or ""}
         home = self.home_of(function, is_read)
-        if is_read and name in self.tools and self.tools[name].function != function:
-            home += (
-                random_token()
-            )  # a factory's second function may differ only in a handle that it closes over
+        # Two functions may differ only in a handle that they close over: here, or in another run.
+        is_second = name in self.tools and self.tools[name].function != function
+        if is_read and (is_second or (home and not policy.version and closes_over_handle(function))):
+            home += random_token()
         with located(*place):
             return self._add(
                 name, function, signature, policy, upstream or PYTHON, dialect=dialect, home=home, **details
@@ -120,8 +120,22 @@ class Toolbox:
             return ""
         if not is_read:
             return os.path.realpath(file_of(function))
-        program = getattr(sys.modules.get("__main__"), "__file__", None) or ""
+        main = sys.modules.get("__mp_main__") or sys.modules.get("__main__")  # the first, while being spawned
+        program = getattr(main, "__file__", None) or ""
         return repr([os.path.realpath(path) for path in (file_of(function), program, self.config.folder)])
+
+    def _check_replacing(self, tool: Tool[Any], function: Callable[..., Any], is_named: bool) -> None:
+        """A function may be defined again. What must not happen is that a name leads to the wrong one."""
+        if not is_named and _origin_of(tool.function) != _origin_of(function):
+            raise ConfigError(f"{_origin_of(tool.function)} has this name already; give one of them a name=")
+        writes = [each.policy for each in self.tools.values() if isinstance(each, WriteTool)]
+        is_related = any(name == tool.name for policy in writes for _, name, _ in _relations(policy))
+        is_recalled = isinstance(tool, WriteTool) and (tool.policy.reconcile or tool.policy.undo)
+        if (is_related or is_recalled) and is_twin(tool.function, function):
+            raise ConfigError(
+                "is being made again around other values, but receipts, reconcile and undo find a tool by "
+                "its name; define it once, and take what differs from current_caller() or an inject argument"
+            )
 
     def _policy(self, name: str, upstream: str, given: Policy | None) -> tuple[Policy, tuple[object, ...]]:
         """The policy, and where to look for a mistake in it."""
@@ -161,13 +175,32 @@ class Toolbox:
                     read.give_receipts(write, policy.receipt_ttl)
 
     def _check_relations(self, tool: WriteTool, even_missing: bool) -> None:
-        policy = tool.policy
-        named = [("receipt_from", name, binding) for name, binding in policy.receipt_from.items()]
-        for field, check in (("reconcile", policy.reconcile), ("confirm", policy.confirm)):
-            if isinstance(check, Probe):
-                named.append((field, check.read, check.arguments))
-        if policy.undo:
-            named.append(("undo", policy.undo.write, policy.undo.arguments))
-        for field, name, binding in named:
+        for field, name, binding in _relations(tool.policy):
             if even_missing or name in self.tools:
                 related(tool, field, name, binding, self.tools)
+
+
+def _relations(policy: WritePolicy) -> Iterator[tuple[str, str, Binding | None]]:
+    """The field, name and binding of each tool that a write's policy names."""
+    for name, binding in policy.receipt_from.items():
+        yield "receipt_from", name, binding
+    for field, check in (("reconcile", policy.reconcile), ("confirm", policy.confirm)):
+        if isinstance(check, Probe):
+            yield field, check.read, check.arguments
+    if policy.undo:
+        yield "undo", policy.undo.write, policy.undo.arguments
+
+
+def _check_kind(function: Callable[..., Any], is_read: bool) -> None:
+    if not is_read and (inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)):
+        raise ConfigError("a generator would make its changes after the write had ended; return a list")
+    if is_async(inspect.unwrap(function)) and not is_async(function):
+        raise ConfigError(
+            "a plain def wraps this async function, so there is no telling whether it will be awaited; "
+            "put freshcall's decorator beneath that one"
+        )
+
+
+def _origin_of(function: Any) -> str:
+    origin = f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
+    return f"{origin} (line {function.__code__.co_firstlineno})" if origin.endswith("<lambda>") else origin

@@ -52,6 +52,9 @@ def isolated() -> Iterator[FakeClock]:
         yield clock
     finally:
         Gateway.stand_in = outer
+        for gateway in set(Gateway.everyone).difference(before):  # made by an import, say, and living on
+            gateway.close()
+            gateway.connect(*outer(gateway.config) if outer else (MemoryStore(Clock()), Clock()))
         for gateway, runtime in before.items():
             gateway.close()
             gateway.engine, gateway.runtime = runtime.engine, runtime

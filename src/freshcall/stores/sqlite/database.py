@@ -32,19 +32,21 @@ class Database:
         self._connection: sqlite3.Connection | None = None
         self._file: tuple[int, int] | None = None
         self._is_durable = False
+        self._worked_at = 0.0
         forking.guard(self)
 
     def run(self, work: Callable[[sqlite3.Connection], T], wait: float = SHORT_WAIT, begin: str = "") -> T:
         """Do `work`, in one transaction if `begin` is "read", "write" or "durable". Raises `StoreDown`."""
-        deadline, pause = time.monotonic() + wait, 0.0001
-        if not self._lock.acquire(timeout=wait):
-            raise StoreDown("SQLite is busy")
+        deadline, pause = self._take_turn(wait), 0.0001
         try:
             while True:
                 try:
-                    return self._attempt(work, begin)
-                except (sqlite3.Error, OSError) as error:
-                    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+                    done = self._attempt(work, begin)
+                    self._worked_at = time.monotonic()
+                    return done
+                except (sqlite3.Error, OSError, UnicodeError) as error:  # the last from a damaged schema
+                    unnumbered = sqlite3.SQLITE_CORRUPT if isinstance(error, UnicodeDecodeError) else 0
+                    code = getattr(error, "sqlite_errorcode", unnumbered) & 0xFF
                     # SQLite's own busy handler sleeps ever longer, which starves a process among busy ones.
                     if code in _BUSY and time.monotonic() < deadline:
                         time.sleep(pause := min(pause * 2, 0.002))
@@ -56,13 +58,21 @@ class Database:
         finally:
             self._lock.release()
 
+    def _take_turn(self, wait: float) -> float:
+        """Returns the deadline. A queue that is moving is no outage, however long it is."""
+        asked_at = time.monotonic()
+        while not self._lock.acquire(timeout=wait):
+            if time.monotonic() > max(asked_at, self._worked_at) + wait:
+                raise StoreDown("SQLite is busy")
+        return max(asked_at, self._worked_at) + wait
+
     def glance(self, query: str, parameters: tuple[object, ...]) -> Any:
         """A query's first row, or None if anything at all is in the way. `run` deals with that."""
         if not self._lock.acquire(blocking=False):
             return None
         try:
             return self._connection and self._connection.execute(query, parameters).fetchone()
-        except sqlite3.Error:
+        except (sqlite3.Error, UnicodeError):
             return None
         finally:
             self._lock.release()
