@@ -1,1 +1,1 @@
-"""Speed and memory. `python -m benchmarks` runs them all, and `python -m benchmarks TOPIC` one."""
+"""Speed and memory, beside peers in the same run. `docs/benchmarks.md` has the figures."""

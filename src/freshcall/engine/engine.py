@@ -87,7 +87,10 @@ class Engine:
         parent, clock = FRAME.get(), self._clock
         if parent and not parent.is_open:
             parent = None
-        caller = caller or ACTING.get() or self._default_here()
+        caller = caller or ACTING.get()
+        # A thread does not inherit `acting_as`, so among several users it may be working for any of them.
+        if caller is None and not (self._has_other_users and get_ident() != self._home_thread):
+            caller = self.default_caller
         if caller is None or not (caller.tenant and caller.user):
             caller = stand_in(tool, caller, parent)
         call = Call(tool, caller, arguments, options, parent, clock.monotonic(), clock.wall())
@@ -102,10 +105,6 @@ class Engine:
                     f"not keyable: {error}; list a handle in inject=[...] to leave it out of the key"
                 )
         return call
-
-    def _default_here(self) -> Caller | None:
-        """A thread does not inherit `acting_as`, so among several users it may be working for any of them."""
-        return None if self._has_other_users and get_ident() != self._home_thread else self.default_caller
 
     def recall(self, call: Read) -> Kept | None:
         """A hit that needs no step, and so no driver. Where this gives None, `perform` decides."""

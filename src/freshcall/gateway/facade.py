@@ -1,10 +1,9 @@
 """The `Gateway`."""
 
 import os
-from collections.abc import Callable, Coroutine, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar, Unpack, cast
+from typing import Any, ClassVar, Self, TypeVar, Unpack
 from weakref import WeakSet
 
 from msgspec.structs import replace
@@ -12,18 +11,19 @@ from msgspec.structs import replace
 from freshcall.core import marks
 from freshcall.core.caller import Caller, identifier
 from freshcall.core.clock import Clock
-from freshcall.core.errors import ConfigError, StoreDown, StoreUnavailable, Unfaithful
+from freshcall.core.errors import ConfigError, StoreDown, StoreUnavailable
 from freshcall.core.limits import Limits
 from freshcall.core.policy import Hook, Policy, ReadPolicy, WritePolicy
 from freshcall.core.policy_fields import as_count, as_texts, build_policy, one_of, positive_seconds
 from freshcall.core.quantities import Duration
-from freshcall.core.result import Result, Status
+from freshcall.core.result import Result
 from freshcall.engine import purging, rollout
-from freshcall.engine.call import NO_OPTIONS, Authorize, Call, Options
+from freshcall.engine.call import Authorize
 from freshcall.engine.engine import Engine
 from freshcall.engine.ports import Store
 from freshcall.engine.steps import Flow
 from freshcall.engine.tool import ReadTool
+from freshcall.gateway.conduit import Conduit
 from freshcall.gateway.config import Config, load_config, located
 from freshcall.gateway.decorated import Decorator, Receipts, decorated, options_from
 from freshcall.gateway.driver import drive
@@ -31,8 +31,7 @@ from freshcall.gateway.fields import Names, ReadFields, WriteFields
 from freshcall.gateway.operations import Operations
 from freshcall.gateway.runtime import Runtime
 from freshcall.gateway.toolbox import Toolbox
-from freshcall.stores import default_url, open_store
-from freshcall.stores.split import SplitStore
+from freshcall.stores import default_url, open_stores
 from freshcall.telemetry.settings import (
     Settings,
     TelemetryFields,
@@ -44,7 +43,7 @@ from freshcall.telemetry.settings import (
 T = TypeVar("T")
 
 
-class Gateway:
+class Gateway(Conduit):
     """Stands between callers and their tools.
 
     Gateways with the same name and store share entries, stamps and operations, in any process.
@@ -90,7 +89,8 @@ class Gateway:
             self.connect(*Gateway.stand_in(self.config))
         else:
             clock = clock or Clock()
-            self.connect(self._opened(store or default_url(name), ledger, clock), clock)
+            opened = open_stores(store or default_url(name), ledger, name, clock, self.config.limits)
+            self.connect(opened, clock)
         Gateway.everyone.add(self)
 
     @classmethod
@@ -246,61 +246,6 @@ class Gateway:
     def __exit__(self, *details: object) -> None:
         self.close()
 
-    # What fronts and adapters build on.
-
-    def begin(
-        self,
-        tool: str,
-        arguments: Mapping[str, Any] | None,
-        caller: Caller | None = None,
-        options: Options = NO_OPTIONS,
-    ) -> Call[Any]:
-        found = self.toolbox[tool]
-        return self.engine.begin(found, found.parameters.complete(arguments or {}), caller, options)
-
-    def perform(self, call: Call[Any]) -> Result[Any]:
-        return self.hit_at_once(call) or self.run(self.engine.perform(call))
-
-    async def aperform(self, call: Call[Any]) -> Result[Any]:
-        return self.hit_at_once(call) or await self.arun(self.engine.perform(call))
-
-    def hit_at_once(self, call: Call[Any]) -> Result[Any] | None:
-        """A hit, if there is one to be had without blocking. Otherwise `aperform` the same call."""
-        if kept := self.engine.recall(call):
-            try:
-                return self.engine.cache.result(call, kept, Status.HIT)
-            except Unfaithful:
-                pass
-        return None
-
-    def cached(self, call: Call[Any]) -> Result[Any] | None:
-        """A hit from memory or the store, or else None. The origin is never asked."""
-        return self.run(self.engine.cached(call))
-
-    def rendered_at_once(self, call: Call[Any], render: Callable[[Result[Any]], bytes]) -> bytes | None:
-        """Like `hit_at_once`, but gives `render(result)`, which is worked out once for each entry.
-
-        `render` may depend on nothing but the result, and must be equal from call to call.
-        """
-        kept, cache = self.engine.recall(call), self.engine.cache
-        if kept is None or call.key is None:
-            return None
-        if kept.renderings and (rendered := kept.renderings.get(render)):
-            kept.uses += 1
-            return rendered
-        with suppress(Unfaithful):
-            rendered = render(cache.result(call, kept, Status.HIT))
-            if cache.tier.reserve(call.key, kept, len(rendered) + 300):
-                kept.renderings = {**(kept.renderings or {}), render: rendered}
-            return rendered
-        return None
-
-    def run(self, flow: Flow[T]) -> T:
-        return self.runtime.run(flow)
-
-    def arun(self, flow: Flow[T]) -> Coroutine[Any, Any, T]:
-        return self.runtime.arun(flow)
-
     def connect(self, store: Store, clock: Clock) -> None:
         """Start over on this store, with the same tools."""
         config, toolbox = self.config, self.toolbox
@@ -330,16 +275,6 @@ class Gateway:
             )
         drive(engine.open(config.replaces_secret), clock)
         self.engine, self.runtime = engine, Runtime(engine)
-
-    def _opened(self, store: str | Store, ledger: str | Store | None, clock: Clock) -> Store:
-        def opened(url: str | Store) -> Store:
-            return open_store(url, self.name, clock, self.config.limits) if isinstance(url, str) else url
-
-        return (
-            cast(Store, SplitStore(opened(store), opened(ledger)))
-            if ledger and ledger != store
-            else opened(store)
-        )
 
     def _decorator(
         self, kind: type[Policy], fields: Mapping[str, Any], name: str | None, upstream: str | None

@@ -1,14 +1,27 @@
 """Where entries, stamps and the ledger live."""
 
 from pathlib import Path
+from typing import Any, cast
 
 from freshcall.core.clock import Clock
 from freshcall.core.errors import ConfigError
 from freshcall.core.limits import Limits
 from freshcall.engine.ports import Store
+from freshcall.stores.split import SplitStore
 
 _SQLITE = "sqlite:///"
 _REDIS_SCHEMES = ("redis", "rediss", "valkey", "valkeys")
+
+
+def open_stores(store: str | Store, ledger: str | Store | None, *details: Any) -> Store:
+    """One store, or two that act as one. `details` are those of `open_store`."""
+
+    def opened(url: str | Store) -> Store:
+        return open_store(url, *details) if isinstance(url, str) else url
+
+    if ledger and ledger != store:
+        return cast(Store, SplitStore(opened(store), opened(ledger)))
+    return opened(store)
 
 
 def open_store(url: str, application: str, clock: Clock, limits: Limits) -> Store:
