@@ -50,7 +50,7 @@ def test_requests_stay_valid_and_resuming_changes_none(name, steps):
     for number, step in enumerate(steps):
         with suppress(TooManySteps):
             if step == "say":
-                chat.say(f"Message {number}")
+                chat.say(f"Message {number}", context={"step": number} if number % 2 else None)
             elif step in ("notify", "wake"):
                 chat.notify(f"Change {number}", wake=step == "wake")
             elif step == "restart":

@@ -1,11 +1,14 @@
 import json
 
+import openai
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from freshcall.conversation import Notice, NoticeBox
 from freshcall.conversation.notices import MAX_NOTICES, mark
 from tests.conversation.home import LOOK, exchange, only, talk
+from tests.conversation.provider_replies import Turn
 
 
 class Feed:
@@ -98,3 +101,30 @@ def test_a_late_notice_does_not_replace_a_newer_one():
     box.add(Notice("window", "open", at=2))
     box.add(Notice("window", "closed", at=1))
     assert box.take() == [Notice("window", "open", at=2, count=2)]
+
+
+@only("openai")
+def test_context_keeps_its_indentation_and_a_notice_may_be_any_value(gateway, provider):
+    chat = talk(gateway, provider)
+    chat.notify(26)
+    chat.say("Explain.", context={"code": "if a:\r\n    b()", "line": 2})
+    assert chat.next_request()["messages"][-1]["content"].splitlines()[2:5] == [
+        r"code: if a:\n    b()",
+        "line: 2",
+        "- 2027-01-15T08:00:00Z 26",
+    ]
+
+
+@only("openai")
+def test_a_retracted_message_takes_its_context_along_and_leaves_the_notices(gateway, provider):
+    chat = talk(gateway, provider)
+    chat.notify("The door opened")
+    chat.say("Explain.", context={"file": "huge.log", "text": "huge\n" * 10_000})
+    provider.will(Turn(status=400))
+    with pytest.raises(openai.BadRequestError):
+        chat.run(provider.create)
+    chat.retract()
+    for each in (chat, talk(gateway, provider)):
+        exchange(each, provider, "Never mind.", "Fine.")
+        assert "huge" not in provider.prompts()[-1]
+        assert "The door opened\\n</environment_notice>" in provider.prompts()[-1]

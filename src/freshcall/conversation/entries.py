@@ -47,11 +47,13 @@ class Said(_Entry, frozen=True):
 
 
 class Retracted(_Entry, frozen=True):
-    """The user's messages since the last reply are taken back, and long results since then are cut."""
+    """The user's messages since the last reply are taken back with their context, and long results cut."""
 
 
 class Noticed(_Entry, frozen=True):
     text: str
+    context_lines: int = 0
+    """How many of its lines are the context of a user's message."""
 
 
 class Asked(_Entry, frozen=True):

@@ -20,6 +20,7 @@ from freshcall.conversation.transcript import Request
 from freshcall.conversation.turn import Turn
 from freshcall.core.caller import Caller, current_caller
 from freshcall.core.errors import ConfigError, StoreDown, StoreUnavailable
+from freshcall.core.plain import as_text
 from freshcall.engine.steps import Flow, Run
 from freshcall.engine.tool import is_async
 from freshcall.usage.events import Outcome
@@ -86,6 +87,7 @@ class Conversation(Terms):
 
         It replaces a waiting notice with the same `key`, never blocks, and may be called from any thread.
         """
+        text = as_text(text)
         self._inbox.add(Notice(key or text, text, self.gateway.engine.link.clock.wall()), wake)
 
     def mark(self, outcome: Outcome, *, task: int | None = None) -> None:
@@ -98,7 +100,7 @@ class Conversation(Terms):
     def retract(self) -> None:
         """For a request that the provider will never accept: take back what has had no reply.
 
-        The user's messages go, and results lose their images and most of their text. The task has failed.
+        Messages go with their context, and results lose their images and most of their text. The task fails.
         """
         self.gateway.run(self._turn(Turn.retract))
 

@@ -12,8 +12,7 @@ from collections import deque
 from itertools import takewhile
 from typing import Any
 
-from msgspec.structs import replace
-
+from freshcall.conversation import retraction
 from freshcall.conversation.entries import (
     Answered,
     Asked,
@@ -30,11 +29,8 @@ from freshcall.conversation.entries import (
     Summarized,
     text_of,
 )
-from freshcall.conversation.images import left_out
-from freshcall.conversation.results import shortened
 
 MAX_UNFINISHED = 20
-_RETRACTED_LENGTH = 1000
 
 
 class History:
@@ -98,8 +94,7 @@ class History:
                 self.unshown_context |= entry.context
             case Retracted():
                 for index in self.unheard():
-                    unheard = self.entries[index]
-                    self.entries[index] = _cut(unheard) if isinstance(unheard, Answered) else entry
+                    self.entries[index] = retraction.remains_of(self.entries[index]) or entry
                 self.unshown_context = {}
                 self.edition += 1
             case Noticed():
@@ -122,10 +117,10 @@ class History:
                 self._summarized(entry)
 
     def unheard(self) -> list[int]:
-        """Where the user's messages and the bulky results since the last reply are."""
+        """Where the user's messages, their context and the bulky results since the last reply are."""
         newest_first = reversed(range(len(self.entries)))
         since_reply = takewhile(lambda index: not isinstance(self.entries[index], Reply), newest_first)
-        return [index for index in since_reply if _can_be_retracted(self.entries[index])]
+        return [index for index in since_reply if retraction.applies_to(self.entries[index])]
 
     def _replied(self, reply: Reply) -> None:
         self.awaiting = None
@@ -179,18 +174,6 @@ class History:
     def _new_edition(self) -> None:
         self.edition += 1
         self.changed_before = len(self.entries)
-
-
-def _can_be_retracted(entry: Entry) -> bool:
-    if isinstance(entry, Answered):
-        return bool(entry.images) or len(entry.text) > 2 * _RETRACTED_LENGTH
-    return isinstance(entry, Said)
-
-
-def _cut(answer: Answered) -> Answered:
-    """A call cannot go without its result, and the model must still know that a write ran."""
-    notes = [left_out("An image", "the provider refused the request")] if answer.images else []
-    return replace(answer, text="\n".join([shortened(answer.text, _RETRACTED_LENGTH), *notes]), images=[])
 
 
 def _trim(oldest_first: dict[Any, Any]) -> None:

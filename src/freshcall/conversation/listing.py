@@ -10,10 +10,10 @@ import msgspec
 from freshcall.conversation.log import Head, Log, head_in
 from freshcall.core.errors import FreshcallError
 from freshcall.core.policy_fields import positive_seconds
+from freshcall.core.quantities import Duration
 from freshcall.core.result import moment
 from freshcall.engine.ports import Row
 from freshcall.gateway.facade import Gateway
-from freshcall.gateway.fields import Duration
 from freshcall.usage.selection import label_for, newest_first
 
 

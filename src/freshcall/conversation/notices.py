@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 MAX_NOTICES = 20
 MAX_NOTICE_LENGTH = 500
 _OVERFLOW = "freshcall:overflow"
+_LINE_BREAK = r"\n"
+_LINES_BEFORE_CONTEXT = 2  # the marking and the time
 
 
 class Notice(msgspec.Struct, frozen=True):
@@ -75,7 +77,10 @@ class NoticeBox:
 def mark(now: float, notices: Iterable[Notice], context: Mapping[str, str]) -> str:
     """One marked block. Each item is one escaped line, so it cannot end the block or fake another."""
     lines = [f"time: {timestamp(now)}"]
-    lines += (f"{_one_line(name)}: {_one_line(value)}" for name, value in context.items())
+    lines += (
+        f"{_one_line(name)}: {_escaped(_LINE_BREAK.join(text.splitlines()))}"
+        for name, text in context.items()
+    )
     lines += map(_describe, notices)
     if len(lines) == 1:  # the usual case, and it holds nobody else's text
         return f"<environment_notice>{lines[0]}</environment_notice>"
@@ -88,6 +93,12 @@ def mark(now: float, notices: Iterable[Notice], context: Mapping[str, str]) -> s
     )
 
 
+def without_context(block: str, context_lines: int) -> str:
+    lines = block.split("\n")
+    del lines[_LINES_BEFORE_CONTEXT : _LINES_BEFORE_CONTEXT + context_lines]
+    return "\n".join(lines)
+
+
 def _describe(notice: Notice) -> str:
     text = notice.text if len(notice.text) <= MAX_NOTICE_LENGTH else notice.text[:MAX_NOTICE_LENGTH] + "…"
     when = "" if notice.at is None else f"{timestamp(notice.at)} "
@@ -96,7 +107,11 @@ def _describe(notice: Notice) -> str:
 
 
 def _one_line(text: str) -> str:
-    return html.escape(" ".join(text.split()), quote=False).encode(errors="replace").decode()
+    return _escaped(" ".join(text.split()))
+
+
+def _escaped(text: str) -> str:
+    return html.escape(text, quote=False).encode(errors="replace").decode()
 
 
 def timestamp(seconds: float) -> str:

@@ -178,7 +178,8 @@ class Turn:
         time_is_due = history.time_shown_at is None or now - history.time_shown_at >= _REPEAT_TIME_AFTER
         if not (waiting or time_is_due):
             return []
-        return [Noticed(notices.mark(now, waiting, history.unshown_context), at=now)]
+        context = history.unshown_context
+        return [Noticed(notices.mark(now, waiting, context), len(context), at=now)]
 
     def _retries(self) -> list[Event]:
         return [Retried()] if self._journal.history.awaiting else []
