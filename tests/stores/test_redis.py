@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from urllib.parse import quote
 
 import pytest
+from redis.crc import key_slot
 
 from freshcall import Refused
 from freshcall.core.errors import ConfigError, StoreDown, WrongStore
@@ -351,3 +352,20 @@ def test_a_cluster_is_down_for_reads_until_every_node_is_back():
         assert not any(map(can_look_at, [keys[True], keys[False], keys[False]]))
         away.resume()
         until(lambda: can_look_at(keys[False]))
+
+
+def test_an_entry_whose_slot_is_moving_is_only_a_miss():
+    with Cluster(node_timeout=60) as cluster:
+        store, target = RedisStore(f"{cluster.url}?{PATIENT}", "shop"), cluster.primary(HEAD)
+        key = next(key for key in map(str, range(30)) if cluster.primary(f"{{shop:{key}}}") is not target)
+        source, slot = cluster.primary(f"{{shop:{key}}}"), key_slot(f"{{shop:{key}}}".encode())
+        store.put(key, Entry(1, b""), 60, None)
+        target.client.execute_command("CLUSTER", "SETSLOT", slot, "IMPORTING", cluster.name_of(source))
+        source.client.execute_command("CLUSTER", "SETSLOT", slot, "MIGRATING", cluster.name_of(target))
+        assert store.look(Cursor(), key, None, Claim("mine", 60)).entry is None
+        source.client.migrate("127.0.0.1", target.port, source.client.keys("*:entry"), 0, 5000)
+        assert store.look(Cursor(), key, None, Claim("mine", 60)).entry is None
+        store.put(key, Entry(2, b""), 60, "mine")
+        for node in (target, source):
+            node.client.execute_command("CLUSTER", "SETSLOT", slot, "NODE", cluster.name_of(target))
+        assert until(lambda: store.look(Cursor(), key, None, None).entry).id == 1

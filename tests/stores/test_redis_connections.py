@@ -70,6 +70,19 @@ def test_a_crowd_opens_a_few_connections_at_a_time(server, before_each_lookup):
     assert len({reply.result().epoch for reply in replies}) == 1
 
 
+def test_nobody_waits_for_a_connection_behind_commands_that_hang(server):
+    """Or else a read would wait out one timeout after another."""
+    store = RedisStore(f"{server.url}?timeout=100", "shop")
+    store.catch_up(Cursor())
+    server.client.client_pause(100_000, all=False)
+    with ThreadPoolExecutor(40) as threads:
+        try:
+            threads.map(store.catch_up, [Cursor()] * 40)
+            until(lambda: server.client.info("clients")["blocked_clients"] == 40)
+        finally:
+            server.client.client_unpause()
+
+
 def test_it_connects_when_no_thread_can_start(server, monkeypatch):
     """As at exit, from Python 3.12 on."""
 

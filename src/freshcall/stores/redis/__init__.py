@@ -18,7 +18,7 @@ from freshcall.core.errors import StoreDown
 from freshcall.engine.ports import Batch, Changes, Claim, Cursor, Entry, Found, Row, Update
 from freshcall.stores.redis import scripts, wire
 from freshcall.stores.redis.client import Client, Command
-from freshcall.stores.redis.failures import Full
+from freshcall.stores.redis.failures import Full, Moving
 from freshcall.stores.redis.url import parse
 
 _LARGE = 1
@@ -44,24 +44,16 @@ class RedisStore:
         self._sound_until = -math.inf
 
     def look(self, cursor: Cursor, key: str, useless: int | None, claim: Claim | None) -> Found:
-        skipped = b"" if useless is None else wire.entry_id(useless)
-        claiming = (claim.token, wire.milliseconds(claim.seconds)) if claim else ("", 0)
-        looking = _script(scripts.LOOK, keys := self._entry_keys(key), skipped, *claiming)
         try:
             if self._has_lost_a_node:  # or else each key of that node would make one more read wait
                 self._client.ping_all()
                 self._has_lost_a_node = False
-            reply, found = self._client.run([_script(scripts.CATCH_UP, self._record, *cursor), looking])
+            return self._look(cursor, self._entry_keys(key), useless, claim)
+        except Moving:  # resharding costs a miss, not an outage
+            return Found(self.catch_up(cursor))
         except StoreDown:
             self._has_lost_a_node = True
             raise
-        changes = wire.changes_in(reply)
-        entry, rival = found
-        if entry == _LARGE:
-            entry = self._client.one((keys[0], ("GET", keys[0])))
-        return Found(
-            changes, wire.entry_in(entry) if entry else None, rival and rival.decode(errors="replace")
-        )
 
     def peek(self, key: str) -> Entry | None:
         return None
@@ -70,13 +62,15 @@ class RedisStore:
         """Redis does not say what it evicts."""
         keys = self._entry_keys(key)
         releasing = [_script(scripts.RELEASE, keys[1:], claim)] if claim else []
-        if entry:
-            setting = "SET", keys[0], wire.entry_id(entry.id) + entry.body, "PX", wire.milliseconds(seconds)
-            with suppress(Full):
-                self._client.run([(keys[0], setting), *releasing])
-                return 0
-        if releasing:
-            self._client.run(releasing)
+        with suppress(Moving):
+            if entry:
+                value = wire.entry_id(entry.id) + entry.body
+                setting = "SET", keys[0], value, "PX", wire.milliseconds(seconds)
+                with suppress(Full):
+                    self._client.run([(keys[0], setting), *releasing])
+                    return 0
+            if releasing:
+                self._client.run(releasing)
         return 0
 
     def drop(self, prefix: str) -> None:
@@ -143,6 +137,19 @@ class RedisStore:
 
     def close(self) -> None:
         self._client.close()
+
+    def _look(self, cursor: Cursor, keys: list[str], useless: int | None, claim: Claim | None) -> Found:
+        skipped = b"" if useless is None else wire.entry_id(useless)
+        claiming = (claim.token, wire.milliseconds(claim.seconds)) if claim else ("", 0)
+        looking = _script(scripts.LOOK, keys, skipped, *claiming)
+        reply, (entry, rival) = self._client.run([_script(scripts.CATCH_UP, self._record, *cursor), looking])
+        if entry == _LARGE:
+            entry = self._client.one((keys[0], ("GET", keys[0])))
+        return Found(
+            wire.changes_in(reply),
+            wire.entry_in(entry) if entry else None,
+            rival and rival.decode(errors="replace"),
+        )
 
     def _entry_keys(self, key: str) -> list[str]:
         return [f"{self._prefix}:{key}}}:entry", f"{self._prefix}:{key}}}:claim"]

@@ -31,10 +31,16 @@ class Full(StoreDown):
     """Redis is at its `maxmemory`, and the command did not run."""
 
 
+class Moving(StoreDown):
+    """A key's slot is on its way to another node, and the command did not run."""
+
+
 def explained(error: Exception, target: Target, has_ever_answered: bool) -> StoreDown:
     said = target.without_passwords(f"Redis: {error}").rstrip(". ")
     if isinstance(error, exceptions.OutOfMemoryError):
         return Full(said)
+    if isinstance(error, exceptions.AskError | exceptions.MovedError | exceptions.TryAgainError):
+        return Moving(said)
     if isinstance(error, exceptions.AuthenticationError):
         more = ", and sentinel_password for the sentinels" if target.kind == "sentinel" else ""
         return WrongStore(f"{said}; check the user and password in the URL{more}")

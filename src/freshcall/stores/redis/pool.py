@@ -96,6 +96,8 @@ class Pool:
             self._opening -= 1
             if connection:
                 self.give_back(connection)
+                if self._waiting > len(self._idle) + self._opening:
+                    self._start_opening()
             else:
                 self._failure = failure
                 self._changed.notify_all()

@@ -3,13 +3,14 @@
 import math
 import struct
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec.msgpack import Decoder, encode
 
 from freshcall.core.errors import StoreDown
-from freshcall.engine.ports import Batch, Changes, Entry, Hold, Row, Update
+from freshcall.engine.ports import MOST_STAMPS, Batch, Changes, Entry, Hold, Row, Update
 
 T = TypeVar("T")
 
@@ -23,7 +24,7 @@ _ALL_BITS = (1 << 64) - 1
 def plan(update: Update | None, batch: Batch) -> list[bytes]:
     """Bodies travel apart, because Lua's MessagePack has no bytes. False stands for None there."""
     stamping = update and (
-        _spaced(update.stamp),
+        _spaced(islice(set(update.stamp), MOST_STAMPS + 1)),  # this many outdate all; more only stall Redis
         update.cause,
         [(hold.id, _spaced(hold.marks), hold.cause, hold.seconds, hold.kind) for hold in update.holds],
         update.release,

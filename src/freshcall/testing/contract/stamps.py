@@ -69,6 +69,11 @@ class StampsContract(Fixtures):
         above_floor = range((changes.floor - start.clock) * each, 30 * each)
         assert {mark for mark, _, _ in changes.stamps} >= set(above_floor)
 
+    def test_one_update_can_stamp_more_than_is_kept(self, store: Store, start: Cursor) -> None:
+        marks = tuple(range(MOST_STAMPS + 10))
+        changes = update(store, start, stamp=marks)
+        assert changes.floor > start.clock or {mark for mark, _, _ in changes.stamps} == set(marks)
+
     def test_is_at_never_hides_news(
         self, store: Store, other: Store, start: Cursor, pass_time: PassTime
     ) -> None:
