@@ -208,10 +208,20 @@ def test_a_fault_of_the_gateway_is_a_problem_whose_log_holds_no_data(http, monke
 
 def test_a_write_whose_result_is_not_json_says_that_it_ran(http):
     @http.gateway.write(changes=[])
-    def rename():
+    def move():
+        return {(1, 2): "rook"}
+
+    response = http.post("/v1/tools/move", headers=bearer())
+    assert (response.status_code, response.json()["code"]) == (424, "unsendable_result")
+
+
+def test_half_a_character_is_sent_escaped(http):
+    @http.gateway.read(ttl=60)
+    def file_name():
         return "\udcff.txt"
 
-    response = http.post("/v1/tools/rename", headers=bearer())
-    assert (response.status_code, response.json()["code"]) == (424, "unsendable_result")
-    headers, body = mcp_request("tools/call", {"name": "rename"})
-    assert "has run" in http.post("/mcp", headers=headers | bearer(), json=body).json()["error"]["message"]
+    headers, body = mcp_request("tools/call", {"name": "file_name"})
+    for _ in range(2):
+        reply = http.post("/mcp", headers=headers | bearer(), json=body).json()
+        assert reply["result"]["content"][0]["text"] == "\udcff.txt"
+        assert http.post("/v1/tools/file_name", headers=bearer()).json()["value"] == "\udcff.txt"

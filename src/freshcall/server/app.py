@@ -5,11 +5,10 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route, Router
+from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from freshcall.core.errors import StoreDown
@@ -26,10 +25,10 @@ from freshcall.server.authentication import METRICS
 from freshcall.server.door import Door
 from freshcall.server.lease import Lease
 from freshcall.server.mcp_endpoint import McpEndpoint, caller_of
-from freshcall.server.problems import Problem
 from freshcall.server.requests import Inquiry
 from freshcall.server.responses import json_response
 from freshcall.server.routes import rest_endpoints
+from freshcall.server.routing import Routing
 from freshcall.server.settings import parse_settings
 from freshcall.server.tools import Tools
 from freshcall.server.upstreams import Routes, share_fairly
@@ -67,18 +66,12 @@ class App:
             Route("/readyz", self._readiness),
             *door.discovery_routes(),
         ]
-        self._app: ASGIApp = Router(routes, redirect_slashes=False, lifespan=self.lifespan)
+        self._app: ASGIApp = Routing(routes, self.lifespan)
         if origins := settings.allowed_origins:
             self._app = CORSMiddleware(self._app, origins, ["*"], ["*"], expose_headers=_EXPOSED)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope.setdefault("app", self)  # with this set, the router raises its 404 and 405
-        try:
-            await self._app(scope, receive, send)
-        except HTTPException as error:
-            code = "not_found" if error.status_code == 404 else "method_not_allowed"
-            detail = "There is no such path, or not with this method. /openapi.json lists them."
-            await Problem(error.status_code, code, detail, error.headers).response()(scope, receive, send)
+        await self._app(scope, receive, send)
 
     @asynccontextmanager
     async def lifespan(self, host: object = None) -> AsyncIterator[None]:

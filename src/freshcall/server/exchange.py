@@ -8,20 +8,19 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-import msgspec
 from mcp.server.runner import ServerRunner, modern_error_data
 from mcp.server.streamable_http import REQUEST_CANCELLED
 from mcp.shared.exceptions import MCPError, NoBackChannelError
 from mcp.shared.inbound import ERROR_CODE_HTTP_STATUS
 from mcp.shared.jsonrpc_dispatcher import progress_token_from_params
 from mcp.shared.message import ServerMessageMetadata
-from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR
+from mcp_types import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
 from freshcall.mcp.peer import Message
 from freshcall.mcp.wire import Json
-from freshcall.server.responses import JsonResponse
+from freshcall.server.responses import JsonResponse, encoded
 
 Emit = Callable[[Json], Awaitable[None]]
 Ask = Callable[[Emit, str, Mapping[str, Any] | None], Awaitable[Json]]
@@ -34,7 +33,6 @@ _STREAM_HEADERS = [
     (b"cache-control", b"no-store, no-transform"),
     (b"x-accel-buffering", b"no"),
 ]
-_NOT_UNICODE = "The call has run, but its result cannot be sent: it holds text that is not valid Unicode."
 _ALSO_A_HANDLERS = (PARSE_ERROR, INVALID_REQUEST, INVALID_PARAMS)
 
 
@@ -77,7 +75,7 @@ class Responder:
         self._has_ended = True
         if self._is_stream:
             return await self._write(_event(message) if message else b"", more=False)
-        response = JsonResponse(msgspec.json.encode(message), *self._headers)
+        response = JsonResponse(encoded(message), *self._headers)
         response.status_code = status
         return await response(self.request.scope, self._receive, self._send)
 
@@ -125,11 +123,7 @@ class Exchange:
             outcome = {"error": described.model_dump(mode="json", exclude_none=True)}
             if modern and described.code not in _ALSO_A_HANDLERS:
                 status = ERROR_CODE_HTTP_STATUS.get(described.code, 200)
-        reply = {"jsonrpc": "2.0", "id": message.id}
-        try:
-            await self._responder.end(reply | outcome, status)
-        except UnicodeEncodeError:
-            await self._responder.end(reply | {"error": {"code": INTERNAL_ERROR, "message": _NOT_UNICODE}})
+        await self._responder.end({"jsonrpc": "2.0", "id": message.id, **outcome}, status)
 
     async def send_raw_request(self, method: str, params: Mapping[str, Any] | None, _: object = None) -> Json:
         if self._ask is None:
@@ -157,4 +151,4 @@ def notification(method: str, params: Mapping[str, Any] | None) -> Json:
 
 
 def _event(message: Json) -> bytes:
-    return b"event: message\ndata: %b\n\n" % msgspec.json.encode(message)
+    return b"event: message\ndata: %b\n\n" % encoded(message)

@@ -6,7 +6,10 @@ from typing import Any
 
 from freshcall.core.errors import StoreDown
 from freshcall.engine.call import Call
+from freshcall.engine.view import LEASE
 from freshcall.gateway.facade import Gateway
+
+_AHEAD = LEASE / 5
 
 
 class Lease:
@@ -16,17 +19,27 @@ class Lease:
         self._gateway = gateway
         self._renewal: asyncio.Task[None] | None = None
 
-    def has_lapsed_for(self, call: Call[Any]) -> bool:
-        """Whether the lease may be all that stands between this call and a hit from memory."""
-        engine = self._gateway.engine
-        if not call.key or engine.link.down or engine.link.is_current(call.monotonic, call.wall):
-            return False
-        return engine.cache.tier.get(call.key) is not None
+    def must_wait(self, call: Call[Any]) -> bool:
+        """Whether a renewal, which this starts, may be all that keeps the call from a hit in memory.
 
-    async def renew(self) -> None:
+        A lease that is about to end is renewed too, so that steady traffic never waits for the store.
+        """
+        engine = self._gateway.engine
+        link = engine.link
+        if call.monotonic + _AHEAD < link.view.monotonic_until or not call.key or link.down:
+            return False
+        is_current = link.is_current(call.monotonic, call.wall)
+        if (is_current and not link.store.is_remote) or engine.cache.tier.get(call.key) is None:
+            return False
         if self._renewal is None or self._renewal.done():
             self._renewal = asyncio.create_task(self._catch_up())
+        return not is_current
+
+    async def wait(self, call: Call[Any]) -> None:
+        assert self._renewal
         await asyncio.shield(self._renewal)
+        if self.must_wait(call):  # it was asked for over a lease before the call; the next one is not
+            await asyncio.shield(self._renewal)
 
     async def _catch_up(self) -> None:
         with suppress(StoreDown):

@@ -21,8 +21,8 @@ class McpHits:
         self._mirrors: WeakKeyDictionary[Tool[Any], bool] = WeakKeyDictionary()
 
     async def answer(self, request: hits.ToolCall, call: Call[Any], version: str) -> bytes | None:
-        if self._lease.has_lapsed_for(call):
-            await self._lease.renew()
+        if self._lease.must_wait(call):
+            await self._lease.wait(call)
         return hits.reply(self._gateway, request, call, version)
 
     def headers_agree(self, inquiry: Inquiry, name: str, arguments: dict[str, Any]) -> bool:

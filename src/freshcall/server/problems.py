@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
-import msgspec
 from starlette.responses import Response
 
 from freshcall.core.errors import Refused
@@ -15,6 +14,7 @@ from freshcall.core.outcomes import Outcome
 from freshcall.core.plain import plain
 from freshcall.gateway.facade import Gateway
 from freshcall.mcp.presenting import refusal_details
+from freshcall.server.responses import encoded
 
 PROBLEM_JSON = "application/problem+json"
 
@@ -48,7 +48,7 @@ class Problem(Exception):
     def response(self) -> Response:
         title = HTTPStatus(self.status).phrase
         body = {"title": title, "status": self.status, "code": self.code, "detail": str(self), **self.more}
-        return Response(msgspec.json.encode(plain(body)), self.status, self.headers, PROBLEM_JSON)
+        return Response(encoded(plain(body)), self.status, self.headers, PROBLEM_JSON)
 
 
 def problem_of_refusal(gateway: Gateway, refusal: Refused, status: int | None = None) -> Problem:

@@ -1,5 +1,6 @@
 """JSON responses."""
 
+import json
 from typing import Any
 
 import msgspec
@@ -22,4 +23,11 @@ class JsonResponse(Response):
 
 
 def json_response(value: Any) -> Response:
-    return JsonResponse(msgspec.json.encode(value))
+    return JsonResponse(encoded(value))
+
+
+def encoded(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # half a character, as in some file names, which JSON can only escape
+        return json.dumps(value, allow_nan=False).encode()

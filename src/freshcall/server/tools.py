@@ -22,7 +22,7 @@ from freshcall.mcp.dialect import MCP
 from freshcall.server.lease import Lease
 from freshcall.server.problems import STATUS_OF_OUTCOME, Problem, problem_of_refusal
 from freshcall.server.requests import Headers, Inquiry, decoded, header_text
-from freshcall.server.responses import JsonResponse, json_response
+from freshcall.server.responses import JsonResponse, encoded, json_response
 
 _TIMES = struct.Struct("dd")
 """What a rendering starts with: when the result was observed, and when it expires."""
@@ -46,8 +46,8 @@ class Tools:
 
     async def call(self, inquiry: Inquiry) -> Response:
         gateway, call = self._gateway, self._begin(inquiry)
-        if self._lease.has_lapsed_for(call):
-            await self._lease.renew()
+        if self._lease.must_wait(call):
+            await self._lease.wait(call)
         render = _render_mcp if call.tool.dialect is MCP else _render
         if isinstance(call.tool, WriteTool):
             call.options = msgspec.structs.replace(call.options, approver=_leave_to_an_admin)
@@ -108,7 +108,7 @@ def _render(result: Result[Any], is_mcp: bool = False) -> bytes:
     observed_at = result.observed_at.timestamp()
     expires_at = result.expires_at.timestamp() if result.expires_at else observed_at
     try:
-        return _TIMES.pack(observed_at, expires_at) + msgspec.json.encode(result_json(result, is_mcp))
+        return _TIMES.pack(observed_at, expires_at) + encoded(result_json(result, is_mcp))
     except (TypeError, ValueError) as error:
         detail = f"The call succeeded, but its result cannot be sent as JSON: {error}."
         raise Problem(424, "unsendable_result", detail, operation_id=result.operation_id) from None
