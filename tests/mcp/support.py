@@ -12,6 +12,7 @@ import mcp_types as types
 from mcp import Client, StdioServerParameters
 
 UPSTREAM = str(Path(__file__).with_name("upstream.py"))
+SCRIPTED = str(Path(__file__).with_name("scripted.py"))
 FRESHCALL = [sys.executable, "-m", "freshcall"]
 MODES = {"2025": "legacy", "2026": "auto"}
 
@@ -25,6 +26,14 @@ depends_on = ["note:{key}"]
 kind = "write"
 changes = ["note:{key}"]
 """
+
+
+def line(method, params=None, **identifier):
+    return json.dumps({"jsonrpc": "2.0", **identifier, "method": method, "params": params or {}}) + "\n"
+
+
+HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+HANDSHAKE = line("initialize", HELLO, id=0) + line("notifications/initialized")
 
 
 def reads(*names):
@@ -46,6 +55,14 @@ class Project:
             f"[upstreams.{name}]\ncommand = {json.dumps([sys.executable, UPSTREAM, revision])}\n"
             f'env = {{ JOURNAL = "${{JOURNAL}}", LABEL = "{name}", TOKEN = "${{TOKEN:-}}" }}\n'
         )
+
+    def scripted(self, tools, results=None, name="notes"):
+        """Also changes what a running one says."""
+        script, draft = self.folder / f"{name}.json", self.folder / "draft"
+        tools = [{"name": tool} if isinstance(tool, str) else tool for tool in tools]
+        draft.write_text(json.dumps({"tools": tools, "results": results or {}}))
+        draft.replace(script)
+        return f"[upstreams.{name}]\ncommand = {json.dumps([sys.executable, SCRIPTED, str(script)])}\n"
 
     def configure(self, *parts):
         self.config.write_text('name = "test"\nstore = "sqlite:///state.db"\n' + "\n".join(parts))

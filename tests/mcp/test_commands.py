@@ -2,6 +2,7 @@
 
 import json
 import re
+import stat
 import sys
 import tomllib
 
@@ -14,7 +15,7 @@ from freshcall.cli import init
 from freshcall.gateway.config import parse_config
 from freshcall.mcp.opting import OptIn
 from freshcall.mcp.shell_arguments import arguments_for
-from tests.mcp.support import POLICIES, UPSTREAM, reads
+from tests.mcp.support import POLICIES, UPSTREAM
 
 
 def call(project, *arguments, **options):
@@ -39,7 +40,7 @@ def test_a_hit_starts_no_upstream_and_loads_nothing_heavy(project):
 
 
 def test_a_script_can_read_and_then_write_on_the_receipt(project):
-    project.configure(project.upstream("2026"), POLICIES, 'receipt_from = "read_note"')
+    project.configure(project.upstream("2026"), POLICIES, 'receipt_from = "read_note"\nreceipt_ttl = "10m"')
     first, second = (call(project, "read_note", "--arg", "key=a")[1] for _ in range(2))
     assert second["status"] == "hit" and second["receipt"] != first["receipt"]
 
@@ -55,13 +56,35 @@ def test_a_script_can_read_and_then_write_on_the_receipt(project):
 
 
 def test_exit_codes(project):
-    project.configure(project.upstream(), reads("fail"))
+    fail = {"name": "fail", "inputSchema": {"properties": {"how": {}}, "required": ["how"]}}
+    project.configure(project.scripted([fail], {"fail": {"content": [], "isError": True}}))
     assert call(project, "fail", "--arg", "how=flag")[0] == 1
-    code, report = call(project, "read_not")
-    assert code == 2 and "did you mean 'read_note'" in report["error"]["message"]
-    project.configure('[upstreams.notes]\ncommand = ["no-such-program"]')
-    code, report = call(project, "read_note")
+    code, report = call(project, "fial")
+    assert code == 2 and "did you mean 'fail'" in report["error"]["message"]
+    done = project.run("call", "fail", "--operation-id", "op")
+    assert (
+        done.returncode == 2 and "--arg how=VALUE" in done.stderr and len(project.events("tools/call")) == 1
+    )
+
+    project.configure(project.scripted([fail]), '[upstreams.gone]\ncommand = ["no-such-program"]')
+    code, report = call(project, "one_of_its_tools")
     assert (code, report["error"]["code"]) == (5, "unreachable")
+
+
+def test_a_call_starts_only_its_upstream_and_outlasts_it(project):
+    done = {"content": [{"type": "text", "text": "done"}]}
+    project.configure(
+        project.scripted(["other"], name="other"),
+        project.scripted(["look", "pay"], {"look": done, "pay": done}),
+        '[upstreams.notes.tools.look]\nkind = "read"\nttl = 0.001\nstale_if_error = "1h"',
+        '[upstreams.notes.tools.pay]\nkind = "write"\nchanges = []',
+    )
+    look, pay = ("look",), ("pay", "--operation-id", "op")
+    assert [call(project, *each)[1]["status"] for each in (look, pay)] == ["miss", "executed"]
+    assert {event["server"] for event in project.events("initialize")} == {"notes.json"}
+    (project.folder / "notes.json").unlink()
+    assert [call(project, *each)[1]["status"] for each in (look, pay)] == ["stale", "replayed"]
+    assert call(project, "pay")[0] == 5
 
 
 SCHEMA = {
@@ -98,6 +121,7 @@ def test_text_stays_text(text):
     [
         (None, ["count=true"], "expected JSON of type integer"),
         (None, ["cont=1"], "did you mean 'count'"),
+        (None, ["zip=caf\udce9"], "not text in the shell's encoding"),
         (None, ["count"], "NAME=VALUE"),
         ('{"count": 1}', ["count=2"], "given twice"),
         ("[1]", [], "expected a JSON object"),
@@ -115,11 +139,16 @@ def test_init_writes_a_config_that_works_and_keeps_secrets_out(project):
     assert entry["args"] == ["proxy", "--config", str(project.config)] and list(entry["env"]) == ["JOURNAL"]
     tools = tomllib.loads(text)["upstreams"]["notes"]["tools"]
     assert (tools["read_note"]["ttl"], tools["read_local"]["ttl"]) == ("30s", 0) and "write_note" not in tools
+    assert stat.S_IMODE(project.config.stat().st_mode) == 0o600
     assert "# read_note(key): Read a note." in text and str(project.journal) not in text
     assert [call(project, "read_note", "-a", "key=a")[1]["status"] for _ in range(2)] == ["miss", "hit"]
 
     again = project.run(*command)
     assert again.returncode == 2 and "--force" in again.stderr and project.config.read_text() == text
+    project.run("init", "--force", "--tool", "*_local", *command[1:])
+    assert (
+        tomllib.loads(project.config.read_text())["upstreams"]["notes"]["tools"]["read_local"]["ttl"] == "30s"
+    )
 
 
 @given(st.text(min_size=1) | st.sampled_from(["*", "o?her", 'a"]\n[b']), st.text(), st.text())

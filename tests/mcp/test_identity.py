@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from freshcall.gateway.config import UpstreamConfig
-from freshcall.mcp.upstream import Upstream
+from freshcall.gateway.config import Config, UpstreamConfig
+from freshcall.mcp.upstream import Upstream, local_caller
 from tests.mcp.support import UPSTREAM, Person, reads, said, status
 
 pytestmark = [
@@ -90,3 +90,14 @@ def test_an_edited_script_is_a_new_upstream_in_the_same_place(tmp_path):
         upstream = Upstream("name", settings)
         seen.append((upstream.place, upstream.fingerprint))
     assert seen[0] == seen[1] and seen[1][0] == seen[2][0] and seen[1][1] != seen[2][1]
+
+
+@pytest.mark.parametrize(
+    ("store", "shares"), [(None, True), ("sqlite:///a.db", True), ("redis://cache", False)]
+)
+def test_on_a_network_store_equal_logins_of_two_machines_share_only_operations(monkeypatch, store, shares):
+    callers = []
+    for host in ("one", "two"):
+        monkeypatch.setattr("platform.node", lambda host=host: host)
+        callers.append(local_caller(Config(name="shop", store=store)))
+    assert (callers[0].context == callers[1].context) is shares and callers[0].user == callers[1].user

@@ -43,7 +43,7 @@ def test_each_request_is_answered_however_the_bytes_arrive(texts, chunk, noise, 
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("result", [b'{"text": "\\ud83d"}', b'{"number": NaN}', b"[]"])
+@pytest.mark.parametrize("result", [b'{"number": NaN}', b"[]"])
 async def test_a_malformed_answer_fails_its_request_at_once(result):
     peer = Peer(len, echo)
     request = asyncio.create_task(peer.send_raw_request("ask", {}))
@@ -51,6 +51,23 @@ async def test_a_malformed_answer_fails_its_request_at_once(result):
     peer.receive(b'{"jsonrpc": "2.0", "id": 1, "result": %b}\n' % result)
     with pytest.raises(MCPError, match="malformed"):
         await request
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("start", "sent", "text"),
+    [
+        (b"", rb"\ud83d\ude00 \ud83d", "😀 \ufffd"),
+        (b"", b"caf\xe9", "caf\ufffd"),
+        (b"\xef\xbb\xbf", b"a", "a"),
+    ],
+)
+async def test_broken_text_is_mended(start, sent, text):
+    peer = Peer(len, echo)
+    request = asyncio.create_task(peer.send_raw_request("ask", {}))
+    await asyncio.sleep(0)
+    peer.receive(start + b'{"jsonrpc": "2.0", "id": 1, "result": {"text": "%b"}}\n' % sent)
+    assert await request == {"text": text}
 
 
 @pytest.mark.anyio

@@ -67,6 +67,10 @@ async def test_everything_looks_as_it_does_without_the_proxy(project, revision):
             "hit",
         ]
 
+        assert "Research Report" in said(
+            await proxied.call_tool("simulate-research-query", {"topic": "tasks"})
+        )
+
         resources = (await proxied.list_resources()).resources
         assert resources == (await direct.list_resources()).resources
         theirs, ours = [await client.read_resource(resources[0].uri) for client in (direct, proxied)]

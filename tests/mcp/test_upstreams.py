@@ -98,6 +98,13 @@ async def test_a_write_that_was_never_sent_can_be_sent_to_the_restarted_server(p
         await client.__aexit__(None, None, None)
 
 
+async def test_a_url_and_its_headers_need_no_file(project):
+    with project.http_upstream("2026") as url:
+        arguments = ("--ttl", "5", "--header", "X-Token: ${TOKEN}", "--", url)
+        async with project.client("2025", *arguments, env={"TOKEN": "secret"}) as client:
+            assert json.loads(said(await client.call_tool("surroundings")))["headers"]["x-token"] == "secret"
+
+
 async def test_a_server_that_exits_on_an_unknown_first_message_still_works(project):
     (project.folder / "strict.py").write_text(
         "import json, sys\n"

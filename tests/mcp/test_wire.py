@@ -8,13 +8,12 @@ import sys
 
 import pytest
 
-from tests.mcp.support import FRESHCALL, POLICIES, UPSTREAM
+from tests.mcp.support import FRESHCALL, HANDSHAKE, HELLO, POLICIES, SCRIPTED, UPSTREAM, line
 
 ENVELOPE = {
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
     "io.modelcontextprotocol/clientCapabilities": {},
 }
-HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 APP = """
 from freshcall import Gateway
 print("loading")
@@ -29,13 +28,6 @@ def stock(sku: str, boxes: int = 1) -> dict:
 @gateway.write(permissions=["admin"])
 def wipe(): ...
 """
-
-
-def line(method, params=None, **identifier):
-    return json.dumps({"jsonrpc": "2.0", **identifier, "method": method, "params": params or {}}) + "\n"
-
-
-HANDSHAKE = line("initialize", HELLO, id=0) + line("notifications/initialized")
 
 
 @pytest.fixture
@@ -171,6 +163,14 @@ def test_without_a_file_it_says_which_tools_it_reuses(project):
     assert "for 60 s" in reused and "read_note" in reused and "write_note" not in reused
     assert "read_local" in local and "read_local" not in reused
     assert "'write_*' names no tool" in unmatched
+
+
+def test_without_a_file_a_call_can_be_given_a_timeout(project):
+    project.scripted(["silent"])
+    command = ("proxy", "--ttl", "5", "--timeout", "0.1s", "--", sys.executable, SCRIPTED, "notes.json")
+    done = project.run(*command, stdin=HANDSHAKE + line("tools/call", {"name": "silent"}, id=1))
+    result = json.loads(done.stdout.splitlines()[-1])["result"]
+    assert result["isError"] and "0.1 s" in result["content"][0]["text"]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,10 @@
 """`freshcall call`. Scripts start it for every call, so a hit loads no Typer, event loop or MCP SDK."""
 
 import argparse
+import gc
 import sys
 from codecs import BOM_UTF8
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -16,13 +17,14 @@ from freshcall.engine.call import Call
 from freshcall.engine.steps import Flow
 from freshcall.engine.tool import WriteTool
 from freshcall.gateway import shown
+from freshcall.gateway.config import Config
 from freshcall.gateway.facade import Gateway
 from freshcall.gateway.model_calls import begin_said
 from freshcall.mcp import listing
 from freshcall.mcp.errors import UpstreamError
 from freshcall.mcp.presenting import refusal_details
 from freshcall.mcp.shell_arguments import arguments_for
-from freshcall.mcp.upstream import local_caller, upstreams_of
+from freshcall.mcp.upstream import Upstream, local_caller, upstreams_of
 
 OK, FAILED, MISTAKE, REFUSED, UNKNOWN, UNAVAILABLE = range(6)
 _EXIT_CODES = """exit codes:
@@ -36,12 +38,14 @@ _EXIT_BY_REFUSAL = {
     "busy": UNAVAILABLE,
     "origin_unavailable": UNAVAILABLE,
 }
+_FIELDS_THAT_CALL = ("receipt_from", "reconcile", "confirm")
 
 Report = tuple[dict[str, Any], int]
 """What to print, and the exit code."""
 
 
 def main(argv: list[str]) -> int:
+    gc.freeze()  # otherwise the interpreter's exit walks all that was imported, several times
     options = _parser().parse_args(argv)
     if options.args == "-":
         options.args = sys.stdin.buffer.read().removeprefix(BOM_UTF8)
@@ -64,6 +68,7 @@ def main(argv: list[str]) -> int:
         else:
             report, exit_code = gateway.run(_perform(gateway, options))
     print_json(report)
+    sys.stdout.flush()
     return exit_code
 
 
@@ -94,7 +99,7 @@ def _hit(gateway: Gateway, options: argparse.Namespace) -> Report | None:
     """With the tool's definition as an earlier run saved it."""
     if options.fresh or options.tool in gateway.toolbox.tools:
         return None
-    for upstream in upstreams_of(gateway.config):
+    for upstream in _needed(gateway.config, options.tool):
         known = gateway.run(listing.saved(gateway, upstream))
         if known and options.tool in known.tools:
             try:
@@ -113,17 +118,34 @@ async def _never_sent(arguments: object) -> NoReturn:
     raise AssertionError("a hit asks no upstream")
 
 
+def _needed(config: Config, tool: str) -> list[Upstream]:
+    """The upstream whose table names the tool. All, if none does or if it may call another's tools."""
+    every = upstreams_of(config)
+    owners = [each for each in every if tool in {each.config.prefix + name for name in each.config.tools}]
+    rule = config.rule_for(tool, owners[0].name) if len(owners) == 1 else None
+    calls_others = rule and any(getattr(rule.policy, field, None) for field in _FIELDS_THAT_CALL)
+    return owners if rule and not calls_others else every
+
+
 def _with_upstreams(gateway: Gateway, options: argparse.Namespace) -> Report:
     from freshcall.mcp import loop
     from freshcall.mcp.catalog import Catalog
 
+    catalog = Catalog(gateway, upstreams=_needed(gateway.config, options.tool))
+
     async def perform() -> Report:
         try:
-            async with Catalog(gateway).running():
-                return await gateway.arun(_perform(gateway, options))
-        except UpstreamError as error:
-            return _error(gateway, error, Outcome.UNREACHABLE, is_write=False)
+            with suppress(UpstreamError):
+                await catalog.start()
+            await catalog.stand_in_for_missing()
+            if catalog.missing and options.tool not in gateway.toolbox.tools:
+                error = next(iter(catalog.missing.values()))
+                return _error(gateway, error, error.outcome)
+            return await gateway.arun(_perform(gateway, options))
+        finally:
+            await catalog.close()
 
+    loop.log_to_standard_error()
     return loop.run(perform())
 
 
@@ -143,8 +165,12 @@ def _perform(gateway: Gateway, options: argparse.Namespace) -> Flow[Report]:
 
 def _begin(gateway: Gateway, options: argparse.Namespace) -> Call[Any]:
     tool = gateway.toolbox[options.tool]
-    said = arguments_for(shown.schema_for_model(tool), options.args, options.arg)
-    added = shown.added_parameters(tool)
+    schema, added = shown.schema_for_model(tool), shown.added_parameters(tool)
+    said = arguments_for(schema, options.args, options.arg)
+    for name in schema.get("required") or ():
+        # The upstream's own complaint would be recorded as the operation's failure.
+        if name not in said and name not in added.values() and name not in tool.parameters.defaults:
+            raise ConfigError(f"{tool.name} needs an argument: add --arg {name}=VALUE")
     if options.fresh and "fresh" in added:
         said[added["fresh"]] = True
     if options.receipt:

@@ -16,7 +16,7 @@ from freshcall.core.errors import ConfigError
 from freshcall.core.policy_fields import positive_seconds
 from freshcall.gateway.config import located, parse_config
 from freshcall.mcp.opting import OptIn, hint
-from freshcall.mcp.upstream import is_url, upstreams_of
+from freshcall.mcp.upstream import upstreams_of, url_settings
 from freshcall.mcp.wire import Json
 
 app = typer.Typer(add_completion=False)
@@ -41,6 +41,9 @@ def init(
         str | None, typer.Option(help="The upstream's name.", show_default="the server's")
     ] = None,
     ttl: Annotated[str, typer.Option(help="How long the results of read-only tools are reused.")] = "30s",
+    tool: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Also reuse these read-only tools on local data.")
+    ] = None,
     env: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="A variable that the server needs, such as a token."),
@@ -57,7 +60,7 @@ def init(
     if path.exists() and not force:
         raise ConfigError(f"{path} exists; name another file with --config, or replace it with --force")
     with located("--ttl"):
-        opt_in = OptIn(positive_seconds(ttl))
+        opt_in = OptIn(positive_seconds(ttl), tool or ())
     settings = _settings(command, env or [], header or [], path.parent)
     (upstream,) = upstreams_of(parse_config({"upstreams": {name or "server": settings}}, path))
     listing = loop.run(remote.look_at(upstream))
@@ -67,16 +70,22 @@ def init(
     parts = [
         _HEADER + f"name = {_value(name)}",
         f"[{table}]\n" + "\n".join(f"{key} = {_value(value)}" for key, value in settings.items()),
-        *(_tool(table, listing.tools[tool], opt_in, ttl) for tool in sorted(listing.tools)),
+        *(_tool(table, each, opt_in, ttl) for _, each in sorted(listing.tools.items())),
     ]
     try:
+        path.touch(0o600)  # a command, URL or header may hold a password
         path.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
 
-    reused = sorted(tool for tool, each in listing.tools.items() if (policy := opt_in(each)) and policy.ttl)
-    print(f"Wrote {path}, with {len(listing.tools)} tools. Reused for {ttl}: {', '.join(reused) or 'none'}.")
-    print("Check it, then put this in your MCP client's settings in place of the server's own entry:\n")
+    print(
+        f"Wrote {path}, with {len(listing.tools)} tools.",
+        *opt_in.report(list(listing.tools.values())),
+        sep="\n",
+    )
+    print(
+        "\nCheck the file, then put this in your MCP client's settings in place of the server's own entry:\n"
+    )
     print(json.dumps({"mcpServers": {name: _client_entry(path, settings)}}, indent=2))
 
 
@@ -86,13 +95,9 @@ def _settings(command: list[str], env: list[str], headers: list[str], folder: Pa
         raise ConfigError(
             f"--env takes a name, which keeps the value out of the file; write --env {variable}"
         )
-    if any(":" not in each for each in headers):
-        raise ConfigError("--header: write 'Name: value'")
-    if env if is_url(command) else headers:
-        raise ConfigError("--env goes with a command, and --header with a URL")
-    if is_url(command):
-        pairs = (each.split(":", 1) for each in headers)
-        settings: Json = {"url": command[0], "headers": {key.strip(): value.strip() for key, value in pairs}}
+    if settings := url_settings(command, headers):
+        if env:
+            raise ConfigError("--env goes with a command; for a URL, write --header 'Name: ${VARIABLE}'")
     else:
         cwd = None if folder == Path.cwd() else os.getcwd()
         settings = {"command": command, "cwd": cwd, "env": {each: f"${{{each}}}" for each in env}}
@@ -100,7 +105,7 @@ def _settings(command: list[str], env: list[str], headers: list[str], folder: Pa
 
 
 def _tool(table: str, definition: Json, opt_in: OptIn, ttl: str) -> str:
-    schema, policy = definition.get("inputSchema") or {}, opt_in(definition)
+    schema, policy = definition["inputSchema"], opt_in(definition)
     # A name is also a glob, and a server must not be able to widen its own rule.
     heading = f"[{table}.tools.{_key(glob.escape(definition['name']))}]"
     described = f"{definition['name']}({', '.join(schema.get('properties') or ())})"

@@ -1,5 +1,6 @@
 """The entry point. It imports only the command that was asked for, so that each starts quickly."""
 
+import os
 import sys
 from importlib import import_module
 
@@ -40,6 +41,11 @@ def main() -> None:
     except FreshcallError as error:
         print(f"freshcall: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, ConfigError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # as after `| head`; the flush at exit would complain again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
 
 
 def _help() -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 
 from freshcall.cli.options import AppOption, ConfigOption, open_gateway
 from freshcall.core.errors import ConfigError
@@ -14,7 +15,7 @@ from freshcall.core.policy_fields import positive_seconds
 from freshcall.gateway.config import UpstreamConfig, located, parse_config
 from freshcall.gateway.facade import Gateway
 from freshcall.mcp.opting import OptIn
-from freshcall.mcp.upstream import Upstream, is_url, upstreams_of
+from freshcall.mcp.upstream import Upstream, upstreams_of, url_settings
 
 app = typer.Typer(add_completion=False)
 
@@ -38,16 +39,25 @@ def proxy(
         list[str] | None,
         typer.Option(metavar="GLOB", help="With --ttl: also reuse these read-only tools on local data."),
     ] = None,
+    header: Annotated[
+        list[str] | None, typer.Option(help="With --ttl and a URL: such as 'Authorization: Bearer ${TOKEN}'.")
+    ] = None,
+    timeout: Annotated[
+        str | None, typer.Option(help="With --ttl: how long a call may take.", show_default="300s")
+    ] = None,
 ) -> None:
     """Front MCP servers on standard input and output."""
-    if command or ttl or tool:
+    if command or ttl or tool or header or timeout:
         if config or app:
             raise ConfigError("give either a config file, or --ttl and a command; the file holds both")
         if not (command and ttl):
             raise ConfigError("without a config file, write: freshcall proxy --ttl 60 -- COMMAND...")
         with located("--ttl"):
             opt_in = OptIn(positive_seconds(ttl), tool or ())
-        _serve(Gateway.from_config(parse_config({"name": "proxy"})), [_upstream(command, opt_in)], opt_in)
+        name, settings = _upstream(command, header or [])
+        with located("--timeout"):
+            settings = replace(settings, timeout=positive_seconds(timeout) if timeout else None)
+        _serve(Gateway("proxy"), [Upstream(name, settings, opt_in)], opt_in)
         return
     # Loading an application may print, and standard output is the protocol's.
     with redirect_stdout(sys.stderr):
@@ -55,17 +65,16 @@ def proxy(
     _serve(gateway, upstreams_of(gateway.config))
 
 
-def _upstream(command: list[str], opt_in: OptIn) -> Upstream:
-    if is_url(command):
-        return Upstream("server", UpstreamConfig(url=command[0]), opt_in)
+def _upstream(command: list[str], headers: list[str]) -> tuple[str, UpstreamConfig]:
+    if settings := url_settings(command, headers):
+        return "server", parse_config({"upstreams": {"server": settings}}).upstreams["server"]
     # The client's settings give this process the environment that was meant for the server.
     env = {
         name: value
         for name, value in os.environ.items()
         if name not in _SHELL_NOISE and not name.startswith("FRESHCALL_")
     }
-    settings = UpstreamConfig(command=tuple(command), env=env, cwd=Path.cwd())
-    return Upstream(Path(command[0]).name, settings, opt_in)
+    return Path(command[0]).name, UpstreamConfig(command=tuple(command), env=env, cwd=Path.cwd())
 
 
 def _serve(gateway: Gateway, upstreams: list[Upstream], opt_in: OptIn | None = None) -> None:
@@ -73,6 +82,7 @@ def _serve(gateway: Gateway, upstreams: list[Upstream], opt_in: OptIn | None = N
     from freshcall.mcp import loop
     from freshcall.mcp.stdio import StdioProxy
 
+    loop.log_to_standard_error()
     feeds = Feeds.from_config(gateway)
     if not (upstreams or gateway.toolbox.tools):
         with located(gateway.config.path):

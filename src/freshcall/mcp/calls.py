@@ -14,6 +14,7 @@ from freshcall.engine.tool import WriteTool
 from freshcall.gateway.model_calls import begin_said
 from freshcall.mcp import presenting
 from freshcall.mcp.catalog import Catalog
+from freshcall.mcp.connection import IDENTITY
 from freshcall.mcp.visit import Visit
 from freshcall.mcp.wire import OPERATION_ID, UNCACHEABLE, Json
 
@@ -68,6 +69,14 @@ class Calls:
     def _definition(self, name: str, visit: Visit) -> Json:
         tool = self._gateway.toolbox[name]
         return presenting.tool_definition(tool, self._catalog.definition(name), modern=visit.client.modern)
+
+
+def in_revision(result: Json, *, modern: bool) -> Json:
+    """A tool's result with what the client's revision adds to every result, and no more."""
+    if not modern:
+        return {key: value for key, value in result.items() if key != "resultType"}
+    meta = {**result.get("_meta", {}), types.SERVER_INFO_META_KEY: IDENTITY}
+    return {"resultType": "complete", **result, "_meta": meta}
 
 
 async def _ask_approval(visit: Visit, attempt: Attempt) -> bool | None:

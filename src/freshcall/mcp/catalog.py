@@ -2,25 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
-from difflib import get_close_matches
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from contextlib import asynccontextmanager, suppress
 from functools import partial
+from typing import Any, NoReturn
 
 from mcp.server.subscriptions import InMemorySubscriptionBus
 from mcp.shared.subscriptions import ServerEvent, ToolsListChanged
 
-from freshcall.core.caller import Caller, Sharing
-from freshcall.core.errors import ConfigError, FreshcallError
+from freshcall.core.caller import Caller
+from freshcall.core.errors import FreshcallError
 from freshcall.core.log import warn
-from freshcall.core.policy import ReadPolicy
-from freshcall.gateway.config import located
 from freshcall.gateway.facade import Gateway
 from freshcall.mcp import remote
+from freshcall.mcp.adoption import adopt
 from freshcall.mcp.connection import Connection
-from freshcall.mcp.errors import UpstreamError
+from freshcall.mcp.errors import UpstreamError, UpstreamUnreachable
 from freshcall.mcp.links import Links
-from freshcall.mcp.listing import Listing, policy_of, register, save
+from freshcall.mcp.listing import Listing, save, saved
 from freshcall.mcp.route import Router
 from freshcall.mcp.tasks import Tasks
 from freshcall.mcp.upstream import Upstream, upstreams_of
@@ -29,6 +28,7 @@ from freshcall.mcp.wire import Json
 
 _REFRESH_AT_MOST_EVERY = 1.0
 _WAIT_FOR_REFRESH = 5.0
+_FIRST_RETRY, _SLOWEST_RETRY = 2.0, 60.0
 
 
 class Catalog:
@@ -41,9 +41,14 @@ class Catalog:
         self.links = Links(router)
         self.upstreams = upstreams_of(gateway.config) if upstreams is None else upstreams
         self.listings: dict[Upstream, Listing] = {}
+        self.missing: dict[Upstream, UpstreamError] = {}
+        """Those that have not listed their tools yet, and why."""
+        self.patience: float | None = None
+        """At the start, how long a slow upstream may hold up those that are ready."""
         self.changes = InMemorySubscriptionBus()
         """Announces each change to the lists of tools, prompts and resources."""
         self._connections: dict[Upstream, Connection] = {}
+        self._offered: dict[Upstream, Listing] = {}
         self._listeners = {upstream: partial(self._hear, upstream) for upstream in self.upstreams}
         self._loading = {upstream: asyncio.Lock() for upstream in self.upstreams}
         self._tasks = Tasks()
@@ -60,15 +65,25 @@ class Catalog:
 
     async def start(self, on_connected: Callable[[], None] | None = None) -> None:
         """Raises for a mistake in the config, or if no upstream is there. Missing ones may come later."""
-        self._started = False
+        self._started, self.missing = False, {}
         up = await self._for_each(self.upstreams, self._connect)
         if on_connected:
             on_connected()
         up = await self._for_each(up, self._load)
-        if len(up) == len(self.upstreams):
+        # A write may name a read of an upstream that is missing, or was not asked for.
+        if len(up) >= len(upstreams_of(self.gateway.config)):
             self.gateway.toolbox.check()
+        for upstream in self.missing:
+            self._tasks.start(self._await_return(upstream))
         self._started, self._refreshed_at = True, time.monotonic()
         self._tasks.start(self.links.close_idle_forever())
+
+    async def stand_in_for_missing(self) -> None:
+        """Their tools as last seen, failing at once. Replays and `stale_if_error` need no more than that."""
+        for upstream, error in list(self.missing.items()):
+            if known := await self.gateway.arun(saved(self.gateway, upstream)):
+                send = partial(_fail, error)
+                self.listings[upstream] = adopt(self.gateway, upstream, known, None, send, strict=False)
 
     async def close(self) -> None:
         await self._tasks.cancel()
@@ -100,16 +115,38 @@ class Catalog:
         return next((each.tools[name] for each in self.listings.values() if name in each.tools), None)
 
     async def _for_each(
-        self, upstreams: Sequence[Upstream], step: Callable[[Upstream], Awaitable[object]]
+        self, upstreams: Sequence[Upstream], step: Callable[[Upstream], Coroutine[Any, Any, object]]
     ) -> list[Upstream]:
         """The upstreams for which the step worked."""
-        ends = await asyncio.gather(*map(step, upstreams), return_exceptions=True)
-        failures = [end for end in ends if isinstance(end, BaseException)]
-        for failure in failures:
-            if not isinstance(failure, UpstreamError) or len(failures) == len(upstreams):
+        tasks = {upstream: self._tasks.start(step(upstream)) for upstream in upstreams}
+        ended, slow = await asyncio.wait(tasks.values(), timeout=self.patience) if tasks else (set(), set())
+        while slow and all(task.exception() for task in ended):
+            ended, slow = await asyncio.wait(slow, return_when=asyncio.FIRST_COMPLETED)
+        failures: dict[Upstream, BaseException] = {}
+        for upstream, task in tasks.items():
+            if task.cancel():
+                failures[upstream] = UpstreamUnreachable(upstream.name, "it is still starting")
+            elif error := task.exception():
+                failures[upstream] = error
+        for upstream, failure in failures.items():
+            if not isinstance(failure, UpstreamError):
+                raise failure
+            self.missing[upstream] = failure
+        for failure in failures.values():
+            if len(failures) == len(upstreams):
                 raise failure
             warn("%s Its tools are missing until it is back.", failure)
-        return [upstream for upstream, end in zip(upstreams, ends, strict=True) if end not in failures]
+        return [upstream for upstream in upstreams if upstream not in failures]
+
+    async def _await_return(self, upstream: Upstream) -> None:
+        """Most clients list the tools once, and again only when told that they have changed."""
+        pause = _FIRST_RETRY
+        while upstream in self.missing:
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, _SLOWEST_RETRY)
+            with suppress(UpstreamError):
+                await self._connect(upstream)
+                await self._reload(upstream)
 
     async def _connect(self, upstream: Upstream) -> None:
         link = self.links.to(upstream)
@@ -132,56 +169,15 @@ class Catalog:
         async with self._loading[upstream]:
             await self._connect(upstream)
             listing, before = await remote.list_tools(self.links.to(upstream)), self.listings.get(upstream)
-            if listing == before:
+            self.missing.pop(upstream, None)
+            if listing == self._offered.get(upstream):
                 return False
-            self._adopt(upstream, listing, before)
-            await self.gateway.arun(save(self.gateway, upstream, listing))
-            return True
+            send = partial(remote.call_tool, self.links, upstream)
+            adopted = adopt(self.gateway, upstream, listing, before, send, strict=not self._started)
+            self._offered[upstream], self.listings[upstream] = listing, adopted
+            await self.gateway.arun(save(self.gateway, upstream, adopted))
+            return adopted != before
 
-    def _adopt(self, upstream: Upstream, listing: Listing, before: Listing | None) -> None:
-        gateway, known = self.gateway, before.tools if before else {}
-        same_server = before is not None and before.server_version == listing.server_version
-        kept = {name for name in known if same_server and listing.tools.get(name) == known[name]}
-        for name in known.keys() - kept:
-            gateway.toolbox.remove(name)
-        reads = {
-            name: Sharing(policy.share, policy.vary)
-            for name, definition in listing.tools.items()
-            if isinstance(policy := policy_of(gateway, upstream, name, definition), ReadPolicy)
-        }
-        adopted = dict(listing.tools)
-        # Reads first: a write is checked against the reads that it names.
-        for name in sorted(listing.tools.keys() - kept, key=lambda name: (name not in reads, name)):
-            try:
-                self._refuse_taken(upstream, name)
-                register(
-                    gateway,
-                    upstream,
-                    listing,
-                    name,
-                    partial(remote.call_tool, self.links, upstream, adopted[name], reads.get(name)),
-                )
-            except ConfigError as error:
-                if not self._started:
-                    raise
-                warn("%s The tool %s is left out.", error, name)
-                del adopted[name]
-        self.listings[upstream] = Listing(listing.server_name, listing.server_version, adopted)
-        if before is None and not self._started:
-            self._check_rules(upstream, [definition["name"] for definition in adopted.values()])
 
-    def _refuse_taken(self, upstream: Upstream, name: str) -> None:
-        if other := self.gateway.toolbox.tools.get(name):
-            with located(self.gateway.config.path, f"upstreams.{upstream.name}"):
-                advice = f'give one of them a prefix, such as prefix = "{upstream.name}_"'
-                raise ConfigError(f"the upstream {other.upstream.name!r} also has a tool {name!r}; {advice}")
-
-    def _check_rules(self, upstream: Upstream, names: list[str]) -> None:
-        """A misspelt name leaves a write unguarded. Any other may be a tool that only some clients get."""
-        rules = upstream.config.tools
-        for name, rule in rules.items():
-            if name not in names and not set(name) & set("*?["):
-                if meant := get_close_matches(name, set(names) - set(rules), n=1, cutoff=0.8):
-                    with located(self.gateway.config.path, rule.key):
-                        raise ConfigError(f"the upstream has no such tool; did you mean {meant[0]!r}?")
-                warn("%s: the upstream lists no such tool.", rule.key)
+async def _fail(error: UpstreamError, *_: object) -> NoReturn:
+    raise error

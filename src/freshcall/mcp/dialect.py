@@ -11,6 +11,23 @@ from freshcall.mcp.wire import OWN_PREFIX, Json, needs_input, with_meta
 
 _SINGLE_USE = OWN_PREFIX + "single_use"
 _USER_MUST_VISIT_A_URL_FIRST = -32042
+_BLOCK_FIELDS = frozenset(
+    [
+        "type",
+        "text",
+        "data",
+        "blob",
+        "mimeType",
+        "resource",
+        "uri",
+        "name",
+        "title",
+        "description",
+        "size",
+        "icons",
+        "annotations",
+    ]
+)
 
 
 def single_use(result: Json) -> Json:
@@ -46,8 +63,9 @@ class McpDialect(Dialect):
         if needs_input(value):
             return value
         content = [_cut_block(block, redaction) for block in value.get("content", ())]
-        # An upstream's own `_meta` may repeat the data, and paths were not written for it.
-        cut = with_meta({**value, "content": content}, {_SINGLE_USE: True} if self.obstacle(value) else {})
+        # `_meta` and an upstream's own fields may repeat the data, and paths were not written for them.
+        cut: Json = {"content": content} | ({"isError": value["isError"]} if "isError" in value else {})
+        cut = single_use(cut) if self.obstacle(value) else cut
         if (whole := value.get("structuredContent")) is not None:
             left = {"result": redaction(whole["result"])} if _is_wrapper(whole) else redaction(whole)
             cut["structuredContent"] = left
@@ -71,7 +89,8 @@ def _is_wrapper(structured: Any) -> bool:
 
 
 def _cut_block(block: Json, redaction: Callable[[Any], Any]) -> Json:
-    if "resource" in block:
+    block = {field: value for field, value in block.items() if field in _BLOCK_FIELDS}
+    if block.get("resource"):
         return {**block, "resource": _cut_block(block["resource"], redaction)}
     return {**block, "text": redaction(block["text"])} if "text" in block else block
 

@@ -9,11 +9,12 @@ import mcp_types as types
 from mcp.server.context import CallNext, HandlerResult
 from mcp.server.lowlevel.server import NotificationOptions, Server
 from mcp.shared.exceptions import MCPError
+from mcp_types.methods import validate_client_request
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from freshcall.core.caller import Caller
 from freshcall.gateway import shown
-from freshcall.mcp.calls import Calls
+from freshcall.mcp.calls import Calls, in_revision
 from freshcall.mcp.catalog import Catalog
 from freshcall.mcp.client import Client, relayed_capabilities
 from freshcall.mcp.connection import IDENTITY
@@ -66,7 +67,7 @@ class Front:
         )
         self.server.catalog = catalog
         # This replaces the SDK's tracing, which would put the text of errors into spans.
-        self.server.middleware = [self._follow_session]
+        self.server.middleware = [self._follow_session, partial(self._call_unsieved, calls.call_tool)]
         handlers: dict[str, Work] = {
             "tools/list": calls.list_tools,
             "tools/call": calls.call_tool,
@@ -121,6 +122,18 @@ class Front:
         except UpstreamError as error:
             raise MCPError(types.INTERNAL_ERROR, str(error)) from None
         return {"resultType": "complete", **result} if visit.client.modern else result
+
+    async def _call_unsieved(self, call_tool: Work, ctx: Context, call_next: CallNext) -> HandlerResult:
+        """The SDK would copy a whole result to check it, and refuse one that the client might have taken."""
+        if (
+            ctx.method != "tools/call"
+            or ctx.request_id is None
+            or not ctx.session._connection.initialize_accepted
+        ):
+            return await call_next(ctx)
+        validate_client_request(ctx.method, ctx.protocol_version, ctx.params)
+        result = await self._handle(call_tool, ctx, None)
+        return in_revision(result, modern=ctx.protocol_version in MODERN_PROTOCOL_VERSIONS)
 
     async def _follow_session(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         if (

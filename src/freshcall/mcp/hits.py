@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import mcp_types as types
 import msgspec
-from mcp_types.methods import serialize_server_result, validate_client_request
+from mcp_types.methods import validate_client_request
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION, MODERN_PROTOCOL_VERSIONS
 from msgspec import Raw, Struct, field
 
@@ -18,7 +18,7 @@ from freshcall.core.result import Result
 from freshcall.engine.call import Call
 from freshcall.gateway.facade import Gateway
 from freshcall.gateway.model_calls import begin_said
-from freshcall.mcp.connection import IDENTITY
+from freshcall.mcp.calls import in_revision
 from freshcall.mcp.presenting import tool_result
 from freshcall.mcp.wire import OPERATION_ID, Json
 
@@ -105,9 +105,6 @@ def _renderer(version: str, dialect: Dialect) -> Any:
     modern = version in MODERN_PROTOCOL_VERSIONS
 
     def render(result: Result[Any]) -> bytes:
-        wire = serialize_server_result("tools/call", version, tool_result(dialect, result, modern=modern))
-        if modern:
-            wire["_meta"][types.SERVER_INFO_META_KEY] = IDENTITY
-        return _encode(wire)
+        return _encode(in_revision(tool_result(dialect, result, modern=modern), modern=modern))
 
     return render

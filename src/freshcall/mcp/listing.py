@@ -1,4 +1,4 @@
-"""An upstream's tools as the gateway's own. The reads are also saved, so that a hit needs no upstream."""
+"""An upstream's tools as the gateway's own. Declared ones are saved, so that a hit needs no upstream."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -50,12 +50,14 @@ def register(
     # Unrelated projects can meet in the default store, and one must not replay the other's operation.
     # A new token, though, must not make an operation a new one.
     write_home = "" if gateway.config.store else upstream.place
-    schemas = [definition.get("inputSchema"), definition.get("outputSchema")]
+    schemas = [definition["inputSchema"], definition.get("outputSchema")]
+    if upstream.opt_in:
+        gateway.upstream(source_name(upstream, listing), timeout=upstream.config.timeout)
     return gateway.toolbox.add_remote(
         name,
         send,
         upstream=source_name(upstream, listing),
-        schema=definition.get("inputSchema") or {"type": "object"},
+        schema=definition["inputSchema"],
         version=digest([listing.server_version, schemas], 6),
         description=definition.get("description") or "",
         policy=policy if upstream.opt_in else None,
@@ -65,13 +67,11 @@ def register(
 
 
 def save(gateway: Gateway, upstream: Upstream, listing: Listing) -> Flow[None]:
-    reads = {
-        name: definition
-        for name, definition in listing.tools.items()
-        if isinstance(policy_of(gateway, upstream, name, definition), ReadPolicy)
+    declared = {
+        name: each for name, each in listing.tools.items() if policy_of(gateway, upstream, name, each)
     }
-    if reads and not upstream.opt_in and not gateway.engine.link.down:
-        body = msgspec.json.encode(msgspec.structs.replace(listing, tools=reads))
+    if declared and not upstream.opt_in and not gateway.engine.link.down:
+        body = msgspec.json.encode(msgspec.structs.replace(listing, tools=declared))
         with suppress(StoreDown):
             row = Row(_key(gateway, upstream), body, random_token(), lifetime=_KEPT_FOR)
             yield from gateway.engine.link.commit(Change(batch=Batch([row])))

@@ -1,12 +1,28 @@
 """The event loop of the commands that talk to upstreams."""
 
 import asyncio
+import logging
 import signal
 import sys
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+class _OneLine(logging.Formatter):
+    """An exception's text may hold arguments and results, and clients keep standard error in a log file."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        kind = record.exc_info and record.exc_info[0]
+        return f"freshcall: {record.getMessage()}" + (f" ({kind.__name__})" if kind else "")
+
+
+def log_to_standard_error() -> None:
+    """Unless an application has set up logging itself."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLine())
+    logging.basicConfig(handlers=[handler])
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:

@@ -7,6 +7,7 @@ mean is still the SDK's to check.
 import asyncio
 import itertools
 import json
+import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any, Literal
 
@@ -39,7 +40,8 @@ Handler = Callable[[Message], Awaitable[Json | None]]
 """Gives a request's result, or raises its error. For a notification, neither goes anywhere."""
 
 _decode = msgspec.json.Decoder(Message).decode
-_encode = msgspec.json.Encoder().encode
+_encode_lines = msgspec.json.Encoder().encode_lines
+_NOT_JSON_RPC = "A line that is not JSON-RPC was ignored."
 
 
 class Peer:
@@ -68,7 +70,7 @@ class Peer:
             if reply := self._shortcut(line):
                 self._write(reply + b"\n")
             elif line and not line.isspace():
-                self._read(line.decode(errors="replace"))
+                self._read(line)
 
     def end(self) -> None:
         """Nothing more will be received."""
@@ -108,14 +110,15 @@ class Peer:
         self._send(method=method, params=params or {})
 
     def _send(self, **fields: object) -> None:
-        self._write(_encode({"jsonrpc": "2.0", **fields}) + b"\n")
+        self._write(_encode_lines([{"jsonrpc": "2.0", **fields}]))
 
-    def _read(self, line: str) -> None:
+    def _read(self, line: bytes) -> None:
         try:
             message = _decode(line)
-        except (msgspec.DecodeError, RecursionError) as error:
-            self._reject(line, error)
-            return
+        except (ValueError, RecursionError):
+            if (mended := self._mend(line)) is None:
+                return
+            message = mended
         params = message.params or {}
         if message.method is None:
             failure = message.error and MCPError(
@@ -167,28 +170,36 @@ class Peer:
         else:
             answer.set_result(outcome)
 
-    def _reject(self, line: str, error: Exception) -> None:
-        """Whoever waits on a malformed message is told, if a laxer parser can say who that is."""
+    def _mend(self, line: bytes) -> Message | None:
+        """Broken text is mended, as other parsers do. Whoever waits on anything worse is told."""
         try:
-            loose = json.loads(line)
-            identifier = as_request_id(loose["id"])
-            _encode(identifier)
+            loose = json.loads(line.decode("utf-8-sig", "replace"))
+            # JavaScript that cuts a string in the middle of an emoji leaves half of it behind.
+            text = re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(loose, ensure_ascii=False))
+            return _decode(text)
         except RecursionError:
-            self._send(
-                id=None, error={"code": types.PARSE_ERROR, "message": "The message is nested too deeply."}
-            )
-        except (ValueError, KeyError, TypeError):
-            warn("A line that is not JSON-RPC was ignored.")
+            nested = {"code": types.PARSE_ERROR, "message": "The message is nested too deeply."}
+            self._send(id=None, error=nested)
+        except msgspec.DecodeError as error:
+            self._reject(json.loads(text), error)
+        except ValueError:
+            warn(_NOT_JSON_RPC)
+        return None
+
+    def _reject(self, message: Any, error: Exception) -> None:
+        identifier = as_request_id(message.get("id")) if isinstance(message, dict) else None
+        if identifier is None:
+            warn(_NOT_JSON_RPC)
+        elif "method" in message:
+            invalid = {"code": types.INVALID_REQUEST, "message": f"Invalid request: {error}"}
+            self._send(id=identifier, error=invalid)
         else:
-            if "method" in loose:
-                self._send(
-                    id=identifier,
-                    error={"code": types.INVALID_REQUEST, "message": f"Invalid request: {error}"},
-                )
-            else:
-                self._settle(
-                    _key(identifier), MCPError(types.PARSE_ERROR, f"The answer is malformed: {error}")
-                )
+            self._settle(_key(identifier), malformed_answer(error))
+
+
+def malformed_answer(error: Exception) -> MCPError:
+    message = f"The request may have been carried out, but its answer is malformed: {error}"
+    return MCPError(types.INTERNAL_ERROR, message)
 
 
 def _key(identifier: object) -> object:

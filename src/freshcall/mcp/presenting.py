@@ -22,7 +22,7 @@ def tool_definition(tool: Tool[Any], upstreams_own: Json | None, *, modern: bool
         "annotations": {"readOnlyHint": type(tool) is ReadTool},
     }
     definition = {**own, "name": tool.name, "inputSchema": shown.schema_for_model(tool)}
-    # The proxy runs every call to its end, and offers no tasks.
+    # The proxy waits for an upstream's tasks itself.
     definition.pop("execution", None)
     output = definition.get("outputSchema") or {}
     if not _keeps_output_schema(tool) or not (modern or output.get("type") == "object"):
@@ -63,7 +63,7 @@ def tool_error(gateway: Gateway, error: Exception) -> Json:
         meta[REFUSAL] = refusal_details(gateway, error)
     elif isinstance(error, ReplayedFailure):
         meta[FRESHNESS] = {"status": error.status, "operation_id": error.operation_id}
-    return {"content": [_text(shown.error_text(error))], "isError": True, "_meta": meta or None}
+    return {"content": [_text(shown.error_text(error))], "isError": True} | ({"_meta": meta} if meta else {})
 
 
 def refusal_details(gateway: Gateway, refused: Refused) -> Json:

@@ -31,6 +31,8 @@ def arguments_for(schema: Json, whole: str | bytes | None, pairs: Sequence[str])
         name, equals, text = pair.partition("=")
         if not (name and equals):
             raise ConfigError(f"--arg: write NAME=VALUE, not {pair!r}")
+        if not pair.isascii() and pair.encode(errors="replace").decode() != pair:
+            raise ConfigError(f"--arg {name!a}: is not text in the shell's encoding")
         if name in arguments:
             raise ConfigError(f"--arg {name}: is given twice; write a list as {name}='[1, 2]'")
         if name not in properties and properties and not schema.get("additionalProperties"):

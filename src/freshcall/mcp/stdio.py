@@ -20,6 +20,8 @@ from freshcall.mcp.upstream import Upstream, local_caller
 from freshcall.mcp.visit import Context
 
 _WAIT_FOR_CLIENT = 0.25
+_WAIT_FOR_SLOW_UPSTREAM = 15.0
+"""Clients give a server 30 to 60 s to start, and would give up on all upstreams for the sake of one."""
 _LONGEST_FAREWELL = 30.0
 _OPENINGS = ("initialize", "server/discover")
 _ENDLESS = "subscriptions/listen"
@@ -36,6 +38,7 @@ class StdioProxy:
         self._caller = local_caller(gateway.config)
         nobody = Client()
         self.catalog = Catalog(gateway, lambda *_: Route(client=self._front.sole_client or nobody), upstreams)
+        self.catalog.patience = _WAIT_FOR_SLOW_UPSTREAM
         self._front: Front = Front(self.catalog, lambda _: self._caller)
         self._front.server.middleware.insert(0, self._await_upstreams)
         self._met, self._connected, self._loaded = asyncio.Event(), asyncio.Event(), asyncio.Event()

@@ -1,6 +1,7 @@
 """An MCP server behind the gateway, and what tells one from another."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -8,6 +9,7 @@ from functools import cached_property
 import msgspec
 
 from freshcall.core.caller import Caller
+from freshcall.core.errors import ConfigError
 from freshcall.core.hashing import fingerprint
 from freshcall.core.policy import Policy
 from freshcall.gateway.config import Config, UpstreamConfig
@@ -64,12 +66,25 @@ def local_caller(config: Config) -> Caller:
     if config.caller:
         return config.caller
     import getpass
+    import platform
 
     try:
-        return Caller(tenant="local", user=getpass.getuser())
-    except (KeyError, OSError):  # a container's user may have a number and no name
-        return Caller(tenant="local", user=str(os.getuid()))
+        user = getpass.getuser()
+    except (KeyError, OSError, ImportError):  # in a container, or with an empty environment
+        user = os.path.expanduser("~") if sys.platform == "win32" else str(os.getuid())
+    # On a network store, one machine's `root` must not get another's files. The host stays out of the
+    # user's name, or a new container would run an old operation again.
+    is_networked = "://" in (config.store or "") and not str(config.store).startswith(("sqlite:", "memory:"))
+    return Caller(tenant="local", user=user, context={"host": platform.node()} if is_networked else {})
 
 
-def is_url(command: list[str]) -> bool:
-    return len(command) == 1 and command[0].startswith(("http://", "https://"))
+def url_settings(command: list[str], headers: list[str]) -> Json | None:
+    """An upstream's table, if what a command line gave as its command is a URL."""
+    if not (len(command) == 1 and command[0].startswith(("http://", "https://"))):
+        if headers:
+            raise ConfigError("--header goes with a URL, not with a command")
+        return None
+    if any(":" not in header for header in headers):
+        raise ConfigError("--header: write 'Name: value'")
+    pairs = (header.split(":", 1) for header in headers)
+    return {"url": command[0], "headers": {name.strip(): value.strip() for name, value in pairs}}
