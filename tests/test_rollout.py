@@ -40,7 +40,7 @@ class TestShadow:
         assert get_order.call("A1").reason == "shadow mode"
         assert get_order("A1") == "shipped"
         assert (origin.calls, scored(gateway)) == (4, (3, 2))
-        assert counts(gateway)["shadow_dollars_saved"] == 1.5
+        assert counts(gateway)["shadow_dollars_saved"] == 0.5
         assert "hit" not in counts(gateway)
 
     def test_the_environment_puts_every_tool_in_it(self, monkeypatch):

@@ -76,6 +76,16 @@ def test_bars_are_to_scale_and_the_smallest_still_shows(opened, tmp_path):
     assert page.locator("h2").all_text_contents() == ["Hits"]
 
 
+def test_on_a_phone_figures_and_labels_stay_whole(opened, tmp_path):
+    figures = [Figure("Calls", value) for value in ("1", "2", "unknown", "1,234,567")]
+    bars = Bars("Hits", {"right": "good"}, [("update_reservation_passengers", [1])])
+    write_html(Report("Simulation", figures=figures, blocks=[bars]), tmp_path / "report.html")
+    page = opened(tmp_path / "report.html")
+    assert fits(page, 380)
+    assert len({value.bounding_box()["height"] for value in page.locator(".value").all()}) == 1
+    assert page.locator(".label").evaluate("label => label.scrollWidth <= label.clientWidth")
+
+
 def test_the_report_of_stats(opened, tmp_path):
     with Gateway("shop", caller=user("ann")) as gateway:
         for name in HOSTILE:

@@ -130,8 +130,9 @@ def _count_shadow(call: Read, hit: Served, is_wrong: bool | None) -> None:
     if is_wrong is not None:
         counts = call.tool.counts
         counts["shadow_hit"] += 1
-        counts["shadow_seconds_saved"] += hit.observation.seconds
-        counts["shadow_dollars_saved"] += call.tool.policy.cost
+        if not is_wrong:
+            counts["shadow_seconds_saved"] += hit.observation.seconds
+            counts["shadow_dollars_saved"] += call.tool.policy.cost
         call.tool.tally(call.caller).counts["shadow_wrong"] += is_wrong
 
 

@@ -38,8 +38,8 @@ _BY_TOOL = {
     "correction": ("user_corrections", "Answers that a user corrected."),
     "shadow_hit": ("shadow_hits", "Calls in shadow mode that would have been hits."),
     "shadow_wrong": ("shadow_wrong_hits", "Shadow hits that would have been wrong."),
-    "shadow_seconds_saved": ("shadow_saved_seconds", "Time that shadow hits would have saved."),
-    "shadow_dollars_saved": ("shadow_saved_dollars", "Cost that shadow hits would have saved."),
+    "shadow_seconds_saved": ("shadow_saved_seconds", "Time that right shadow hits would have saved."),
+    "shadow_dollars_saved": ("shadow_saved_dollars", "Cost that right shadow hits would have saved."),
     "not_rolled_out": ("rollout_bypasses", "Reads by users whom a partial rollout leaves out."),
     "unrecorded": ("unrecorded_calls", "Calls that the recording could not take."),
 }
