@@ -1,6 +1,6 @@
 """How much of what could be reused do written and suggested policies reuse, and how often wrongly?
 
-    python -m benchmarks.traces LOG... [--per-conversation] [--policy FILE]
+    python -m benchmarks.traces [LOG...] [--per-conversation] [--policy FILE]
 
 Each log is JSON Lines, one conversation a line. A suggestion is scored on the log it came from, and on the
 half that it did not see. All rows of a log share one oracle, so a policy cannot gain by declaring few reads.
@@ -13,6 +13,8 @@ from pathlib import Path
 from freshcall.gateway.config import Config, load_config, parse_config
 from freshcall.simulate import Log, replay_log
 from freshcall.simulate.suggest import suggest
+
+EXAMPLE = Path(__file__).parents[1] / "examples/shop_log.jsonl"
 
 
 def rows(path, policy, per_conversation):
@@ -44,6 +46,7 @@ def rows(path, policy, per_conversation):
             path.name.split(".")[0],
             label,
             report.calls,
+            sum(tally.calls for tally in report.tools.values() if tally.kind == "undeclared"),
             report.hits,
             report.wrong_hits,
             oracle.hits,
@@ -55,12 +58,12 @@ def rows(path, policy, per_conversation):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("logs", nargs="+", type=Path)
+    parser.add_argument("logs", nargs="*", type=Path, default=[EXAMPLE])
     parser.add_argument("--policy", type=load_config, help="such as benchmarks/traces_policy.toml")
     parser.add_argument("--per-conversation", action="store_true", help="the data was reset before each")
     options = parser.parse_args()
-    print("| Log | Policy | Calls | Hits | Wrong | Oracle | Share | Cache everything | Flush on write |")
-    print("|---|---|" + "---:|" * 7)
+    print("| Log | Policy | Calls | Without a rule | Hits | Wrong | Oracle | Share | Everything | Flush |")
+    print("|---|---|" + "---:|" * 8)
     for path in options.logs:
         for row in rows(path, options.policy, options.per_conversation):
             print("|", " | ".join(map(str, row)), "|")

@@ -69,6 +69,8 @@ def test_json_from_standard_input_with_bad_lines(freshcall, tmp_path):
         ([LOG, "--suggest", "mine.toml"], "mine.toml exists"),
         ([LOG, "--suggest", LOG, "--force"], "would be overwritten"),
         ([LOG, "--html", "mine.toml", "--config", "mine.toml"], "would be overwritten"),
+        ([LOG, "--suggest", "mine.toml", "--force", "--config", "mine.toml"], "would be overwritten"),
+        ([LOG, "--suggest", "new.toml", "--html", "mine.toml", "-c", "mine.toml"], "would be overwritten"),
         ([LOG, "missing.jsonl"], "missing.jsonl: No such file"),
         ([LOG, "--suggest", "no/such.toml"], "No such file"),
         (["mine.toml", "--suggest", "new.toml"], "holds no tool call"),

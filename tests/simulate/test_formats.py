@@ -172,3 +172,13 @@ def test_calls_too_far_out_of_order_are_noted(log_of, monkeypatch):
 def test_a_newer_recording_is_refused(log_of):
     with pytest.raises(ConfigError, match="format 2, by a newer freshcall"):
         list(log_of(json.dumps({"freshcall": 2})))
+
+
+@pytest.mark.parametrize(
+    ("fields", "read_as"), [({"args": {"id": 1}}, [{"id": 1}]), ({}, [{}]), ({"params": {"id": 1}}, [])]
+)
+def test_arguments_under_another_name_are_never_taken_for_none(log_of, fields, read_as):
+    asked = {"role": "assistant", "tool_calls": [{"id": "1", "name": "get"} | fields]}
+    log = log_of([{"messages": [asked, {"role": "tool", "tool_call_id": "1", "content": "x"}]}])
+    assert [call.arguments for call in log] == read_as
+    assert any("has 'params' but no arguments" in bad.problem for bad in log.bad_lines) == (not read_as)

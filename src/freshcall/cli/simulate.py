@@ -55,11 +55,11 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: list[str]) -> int:
     options = _parser().parse_intermixed_args(argv)
     logs, config, suggest = options.logs, options.config, options.suggest
-    _check_outputs([suggest, options.html], [*logs, *([config] if config and not suggest else [])])
-    if suggest and suggest.exists() and not options.force:
-        raise ConfigError(f"{suggest} exists; name another file, or replace it with --force")
     has_default = bool(os.environ.get("FRESHCALL_CONFIG")) or Path("freshcall.toml").exists()
     policy = open_config(config) if config or (has_default and not suggest) else Config(name="simulation")
+    _check_outputs([suggest, options.html], [*logs, policy.path])
+    if suggest and suggest.exists() and not options.force:
+        raise ConfigError(f"{suggest} exists; name another file, or replace it with --force")
     caller = Caller(user=options.user) if options.user else policy.caller
     gc.set_threshold(100_000)  # a replay makes many objects, and next to no cycles
     with _progress(logs) as advance:
@@ -80,8 +80,8 @@ def main(argv: list[str]) -> int:
     return 2 if report.bad_lines else 0
 
 
-def _check_outputs(outputs: list[Path | None], inputs: list[Path]) -> None:
-    taken = {path.resolve() for path in inputs}
+def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
+    taken = {path.resolve() for path in inputs if path}
     for path in filter(None, outputs):
         if path.resolve() in taken:
             raise ConfigError(f"{path} is named twice, and would be overwritten; name another file")

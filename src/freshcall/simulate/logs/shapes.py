@@ -45,7 +45,13 @@ def asked_in(message: Json) -> list[tuple[str, Any, Any]]:
 def _invocation(call_id: Any, fields: Any) -> tuple[str, Any, Any]:
     if not isinstance(fields, dict):
         raise Unreadable("a tool call's function is not an object")
-    return str(call_id or ""), fields.get("name"), fields.get("arguments", fields.get("input"))
+    for name in ("arguments", "input", "args"):
+        if name in fields:
+            return str(call_id or ""), fields.get("name"), fields[name]
+    # Taken for a call without arguments, it would repeat every other call of its tool.
+    if unknown := [name for name, value in fields.items() if value and isinstance(value, dict)]:
+        raise Unreadable(f"a tool call has {unknown[0]!r:.40} but no arguments or input")
+    return str(call_id or ""), fields.get("name"), None
 
 
 def answered_in(message: Json) -> list[tuple[str, Any, bool]]:

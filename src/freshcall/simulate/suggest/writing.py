@@ -15,6 +15,7 @@ from freshcall.simulate.suggest.plan import Plan, patterns_of, unexplained
 from freshcall.simulate.suggest.tagging import tags_of
 
 _WIDTH = 110
+_MOST_NAMED = 12
 _PREFACE = """\
 A log shows only what happened in it, so read each rule against what the tool does. Reads start in shadow \
 mode: they always ask the origin, and `freshcall stats` counts what reuse would have got wrong. A "repeat" \
@@ -53,9 +54,7 @@ def _read(plan: Plan, tool: str, tags: list[str] | None) -> Iterator[str]:
     yield f'ttl = "{ttl}"'
     if tags is not None:
         changers = [write for write in plan.writes if plan.effects[write, tool].links]
-        outdated = (
-            f"Outdated by {', '.join(changers)}; each says why." if changers else "No write changed it."
-        )
+        outdated = f"Outdated by {_some(changers)}; each says why." if changers else "No write changed it."
         yield from _comment(outdated)
         yield _list("depends_on", tags)
     empty = sum(repeat.after.outcome is Outcome.EMPTY for repeat in evidence.unchanged[tool])
@@ -93,9 +92,9 @@ def _effects(effects: dict[str, Effect]) -> Iterator[str]:
         else:
             unknown.append(f"{read} ({tried:,})")
     if unknown:
-        yield f"All outdated, as too few repeats across this write are known: {', '.join(unknown)}."
+        yield f"All outdated, as too few repeats across this write are known: {_some(unknown)}."
     if spared:
-        yield f"Left alone, as so many repeats across this write were the same: {', '.join(spared)}."
+        yield f"Left alone, as so many repeats across this write were the same: {_some(spared)}."
 
 
 def _classify(plan: Plan, tool: str) -> Iterator[str]:
@@ -110,6 +109,11 @@ def _classify(plan: Plan, tool: str) -> Iterator[str]:
         doubt = " The log does not show that they change nothing." if tool in plan.writes else ""
         yield f"# Errors: {errors:,}.{doubt}"
         yield f"classify.failed = '{pattern}'"
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
 
 
 def _list(name: str, items: Iterable[str]) -> str:
