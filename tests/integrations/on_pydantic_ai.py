@@ -22,7 +22,9 @@ class ErrorsAsText(AbstractCapability):
 
 def replies_in(parts):
     prompts = [part.content for part in parts if isinstance(part, UserPromptPart)]
-    texts = [text for it in prompts for text in ([it] if isinstance(it, str) else it)]
+    texts = [
+        text for it in prompts for text in ([it] if isinstance(it, str) else it) if isinstance(text, str)
+    ]
 
     def reply(part):
         text = part.model_response() if isinstance(part, RetryPromptPart) else part.model_response_str()

@@ -6,10 +6,12 @@ import subprocess
 import sys
 import threading
 import time
+from datetime import date, datetime
 from functools import wraps
 from pathlib import Path
 
 import pytest
+from pydantic import HttpUrl, SecretStr
 
 from freshcall import Caller, Gateway, acting_as, current_caller
 from freshcall.core.errors import NoCaller
@@ -256,6 +258,30 @@ async def test_bad_arguments_are_the_frameworks_to_word_and_spend_no_receipt(fra
     host = framework(gateway, [shop.get_order, pay], {"get_order": READ, "pay": GUARDED["refund"]})
     _, wrong, right = await host.run("ann", look(), paying("many"), paying(5))
     assert "refund number" not in wrong.text and "refund number 1" in right.text
+
+
+async def test_arguments_that_validation_turns_into_objects_reach_the_tool(framework, gateway):
+    def visit(url: HttpUrl, day: date, key: SecretStr) -> str:
+        """Visit a page."""
+        return f"{url.host} {day.year} {key.get_secret_value()}"
+
+    def visiting(key):
+        return call("visit", url="https://shop.example/", day="2027-01-02", key=key)
+
+    replies = await framework(gateway, [visit], {"visit": READ}).run("ann", *map(visiting, "aab"))
+    assert [it.text[:19] for it in replies] == [f"shop.example 2027 {key}" for key in "aab"]
+    (reply,) = await framework(gateway, [visit], {"visit": {"kind": "write"}}).run("ann", visiting("c"))
+    assert reply.text == "shop.example 2027 c"
+
+
+async def test_a_bucket_rounds_the_argument_that_the_tool_gets(framework, gateway):
+    def sales(since: datetime) -> str:
+        """Count sales."""
+        return f"since {since:%H:%M}"
+
+    host = framework(gateway, [sales], {"sales": READ | {"bucket": {"since": "1h"}}})
+    miss, hit = await host.run("ann", *(call("sales", since=f"2027-01-02T10:{it}:00Z") for it in (15, 45)))
+    assert miss.text == "since 10:00" and hit.is_hit
 
 
 async def test_redaction_cuts_misses_and_hits_alike(framework, gateway, shop):

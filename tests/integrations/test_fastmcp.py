@@ -6,7 +6,7 @@ from fastmcp.exceptions import ToolError
 from fastmcp.server.auth import require_scopes
 from fastmcp.server.dependencies import get_http_headers
 from fastmcp.server.middleware import Middleware
-from fastmcp.tools import ToolResult
+from fastmcp.tools import Tool, ToolResult
 from fastmcp.utilities.types import Image
 from mcp_types import ElicitRequest, ElicitRequestFormParams, InputRequiredResult
 from pydantic import BaseModel
@@ -60,14 +60,14 @@ async def test_a_hit_keeps_structured_content_images_and_meta(mode):
             miss, hit = await client.call_tool(name), await client.call_tool(name)
             assert hit.structured_content == miss.structured_content == expected
             assert hit.content[:-1] == miss.content and hit.data == miss.data
-            assert hit.meta["freshcall/freshness"]["status"] == "hit"
+            assert hit.meta["freshcall/result"]["status"] == "hit"
     assert hit.meta["lens"] == 35 and hit.content[0].type == "image"
 
 
 async def test_without_an_operation_id_the_receipt_stands_for_one(shop):
     async with Client(local(shop.tools, GUARDED)) as client:
         seen = await client.call_tool("get_order", {"order_id": "A1"})
-        arguments = {"order_id": "A1", "receipt": seen.meta["freshcall/freshness"]["receipt"]}
+        arguments = {"order_id": "A1", "receipt": seen.meta["freshcall/result"]["receipt"]}
         _, again = await client.call_tool("refund", arguments), await client.call_tool("refund", arguments)
         refused = await client.call_tool("refund", {"order_id": "A1"}, raise_on_error=False)
     assert again.data == "refund number 1" and shop.runs["refund"] == 1
@@ -85,7 +85,7 @@ async def test_users_with_tokens_never_become_the_default_caller(shop):
 
 async def test_a_shared_hit_still_takes_the_tools_own_auth(gateway, shop):
     host = Server(gateway, [], {"get_order": READ | {"share": "public"}})
-    host.server.tool(shop.get_order, auth=require_scopes("ann"))
+    host.server.tool(lambda order_id: shop.get_order(order_id), name="get_order", auth=require_scopes("ann"))
     (allowed,), (denied,) = await host.run("ann", look()), await host.run("bob", look())
     assert "refunded" in allowed.text and "Unknown tool" in denied.text
 
@@ -109,6 +109,15 @@ async def test_a_tool_that_reads_headers_is_not_reused(gateway):
 
     replies = await Server(gateway, [whoami], {"whoami": READ}).run("ann", call("whoami"), call("whoami"))
     assert [it.text for it in replies] == ["none", "none"]
+
+
+async def test_a_transformed_tool_counts_as_taking_context(gateway):
+    renamed = Tool.from_tool(
+        Tool.from_function(Server.with_context(lambda user, topic: {"of": user})), name="notes"
+    )
+    host = Server(gateway, [renamed], {"notes": READ | {"share": "public"}})
+    for user in ("ann", "bob"):
+        assert user in (await host.run(user, call("notes", topic="x")))[0].text
 
 
 async def test_a_mounted_servers_tools_are_reused(shop):

@@ -14,7 +14,7 @@ from langgraph.runtime import get_runtime
 from langgraph.types import Command, interrupt
 
 from tests.integrations.on_langchain import THREAD, Awaiting, Blocking, OwnGraph
-from tests.integrations.script import GUARDED, POLICIES, READ, Script, call
+from tests.integrations.script import GUARDED, POLICIES, READ, Script, Visitor, call
 
 pytestmark = pytest.mark.anyio
 
@@ -105,7 +105,7 @@ async def test_an_error_that_the_tool_handles_is_not_reused(framework, gateway, 
 
 
 async def test_a_command_is_never_reused(framework, gateway, shop):
-    def hand_over(runtime: ToolRuntime) -> Command:
+    def hand_over(runtime: ToolRuntime[Visitor]) -> Command:
         """Hand over."""
         shop.runs["hand_over"] += 1
         return Command(update={"messages": [ToolMessage("over", tool_call_id=runtime.tool_call_id)]})
@@ -113,6 +113,32 @@ async def test_a_command_is_never_reused(framework, gateway, shop):
     host = framework(gateway, [hand_over], {"hand_over": READ | {"vary": []}})
     replies = await host.run("ann", *twice("hand_over"))
     assert [it.text for it in replies] == ["over", "over"] and shop.runs["hand_over"] == 2
+
+
+async def test_a_replayed_write_steers_the_graph_as_it_did(framework, gateway, shop):
+    def refund(order_id: str, runtime: ToolRuntime[Visitor]) -> Command:
+        """Pay an order back."""
+        said = ToolMessage(shop.refund(order_id), tool_call_id=runtime.tool_call_id)
+        return Command(update={"messages": [said]})
+
+    host, calls = framework(gateway, [refund]), [call("refund", order_id="A1")]
+    saved = await host.paused("ann", calls)
+    await host.resume("ann", calls, saved)
+    (again,) = await host.resume("ann", calls, saved)
+    assert again.text.startswith("refund number 1") and again.is_replay
+
+
+async def test_a_read_that_gives_a_command_gives_its_receipt_too(framework, gateway, shop):
+    def get_order(order_id: str, runtime: ToolRuntime[Visitor]) -> Command:
+        """Look up an order."""
+        return Command(update={"messages": [ToolMessage("open", tool_call_id=runtime.tool_call_id)]})
+
+    turns = (
+        call("get_order", order_id="A1"),
+        lambda seen: call("refund", order_id="A1", receipt=seen[0].receipt),
+    )
+    await framework(gateway, [get_order, shop.refund], GUARDED).run("ann", *turns)
+    assert shop.runs["refund"] == 1
 
 
 @pytest.mark.parametrize("policy", [READ, {"kind": "write"}])

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 from freshcall.core.errors import BadArguments, FreshcallError
@@ -106,5 +107,6 @@ def error_text(error: BaseException) -> str:
     return "\n".join([f"Error: {message}", *ours])
 
 
+@lru_cache(maxsize=1024)  # every hit on an entry shows the same two
 def _time(moment: datetime) -> str:
     return f"{moment:%Y-%m-%dT%H:%M:%SZ}"

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from freshcall.core.caller import ACTING, Caller
 from freshcall.core.dialect import Dialect
-from freshcall.core.errors import FreshcallError, NoCaller, Refused, ReplayedFailure, TimedOut
+from freshcall.core.errors import FreshcallError, NoCaller, Refused, ReplayedFailure, TimedOut, Unfaithful
+from freshcall.core.packing import pack
 from freshcall.core.parameters import Arguments
 from freshcall.core.policy import Probe
 from freshcall.core.result import Acknowledgement, Result
@@ -135,12 +136,27 @@ class Adapter:
 
 def split(member: Member, said: Mapping[str, Any]) -> tuple[Arguments, Arguments]:
     """What the framework may validate for the tool, and what is meant for the gateway."""
-    tool = member.tool
-    names = (*shown.added_parameters(tool).values(), *tool.hidden)
+    tool, names = member.tool, member.reserved
     own = {name: value for name, value in said.items() if name not in names}
     if placeholder := getattr(tool.policy, "pass_id_as", None):
         own[placeholder] = ""
     return own, {name: said[name] for name in names if name in said}
+
+
+def as_said(member: Member, own: Arguments, validated: Arguments) -> Arguments:
+    """The call's arguments for the gateway. The model's names count too, since validation renames some.
+
+    The ledger would refuse a value such as a `SecretStr`, so a write goes by the JSON that it was made from.
+    """
+    said = own | validated
+    for name in (*member.described.handles, *member.tool.hidden):
+        said.pop(name, None)
+    for name, value in said.items() if isinstance(member.tool, WriteTool) else ():
+        try:
+            pack(value)
+        except Unfaithful:
+            said[name] = own.get(name)
+    return said
 
 
 def known_to(member: Member, arguments: Arguments) -> Arguments:

@@ -43,7 +43,7 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 
 def is_raised_before_the_tool(error: BaseException, package: str) -> bool:
-    """Whether it has passed only through the framework's code and ours, so that the tool cannot have acted."""
+    """Whether it has passed through no code but the framework's and ours, so that nothing was done."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
     return all(module.partition(".")[0] in (package, "freshcall") for module in modules)
 

@@ -10,6 +10,7 @@ from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
 from fastmcp.server.providers.addressing import parse_hashed_backend_name
 from fastmcp.server.server import _message_version
 from fastmcp.tools.base import InputRequiredToolResult, RawStructuredToolResult, Tool, ToolResult
+from fastmcp.tools.function_tool import FunctionTool
 from mcp_types import ContentBlock
 from pydantic import TypeAdapter
 
@@ -127,7 +128,7 @@ class Freshcall(Middleware):
         return None if token else self._adapter.gateway.engine.default_caller
 
     def _member(self, tool: Tool) -> Member:
-        function = getattr(tool, "fn", None)
+        function = tool.fn if isinstance(tool, FunctionTool) else None  # a transform's hides the real one
 
         def described() -> Description:
             names = tool.parameters.get("properties", ())
@@ -172,12 +173,17 @@ def _bound(
             "structuredContent": output.structured_content,
             "isError": output.is_error,
             "_meta": output.meta or {},
+            "isRaw": isinstance(output, RawStructuredToolResult),  # FastMCP wraps those for 2025 clients
         }
 
     return Binding(member, run)
 
 
 def _from_json(reply: Json) -> ToolResult:
-    """Unlike `ToolResult`, this class takes structured content as it is, without serializing it again."""
-    content = _BLOCKS.validate_python(reply["content"])
-    return RawStructuredToolResult(content, reply.get("structuredContent"), reply["_meta"], reply["isError"])
+    """Without the constructor, which would serialize the structured content again."""
+    return (RawStructuredToolResult if reply.get("isRaw") else ToolResult).model_construct(
+        content=_BLOCKS.validate_python(reply["content"]),
+        structured_content=reply.get("structuredContent"),
+        meta=reply.get("_meta"),
+        is_error=reply["isError"],
+    )

@@ -25,7 +25,7 @@ from freshcall.engine.frame import FRAME
 from freshcall.gateway.facade import Gateway
 from freshcall.integrations import adapter, code
 from freshcall.integrations.adapter import Adapter, Binding, CallerFrom, Invocation
-from freshcall.integrations.langchain_values import LangChainDialect, packed, unpacked
+from freshcall.integrations.langchain_values import LangChainDialect, answer_in, packed, unpacked
 from freshcall.integrations.roster import Description, Member, Policies
 
 _AMBIENT = ("get_runtime", "get_config", "get_store", "ensure_config")
@@ -89,10 +89,9 @@ class _Visit:
         return self._request_for(self._tool, self._own, self._arun if self._is_async else self._run)
 
     def annotated(self, output: Any) -> Any:
-        if self._notes and isinstance(output, ToolMessage):
-            content, notes = output.content, self._notes
-            text = {"type": "text", "text": notes}
-            output.content = f"{content}\n\n{notes}" if isinstance(content, str) else [*content, text]
+        if (notes := self._notes) and (message := answer_in(output, self._request.tool_call["id"])):
+            content, text = message.content, {"type": "text", "text": notes}
+            message.content = f"{content}\n\n{notes}" if isinstance(content, str) else [*content, text]
         return output
 
     def _run(self, *positional: Any, **given: Any) -> Any:
@@ -110,16 +109,13 @@ class _Visit:
     def _invocation(self, positional: tuple[Any, ...], given: Arguments) -> Invocation:
         member, runtime = self._member, self._request.runtime
         unnamed = dict(zip(member.tool.parameters.names, positional, strict=False))
+        said = adapter.as_said(member, self._own, unnamed | given)
 
         def run(arguments: Arguments) -> Any:
-            named = {name: arguments.get(name, value) for name, value in given.items()}
-            handles = {name: given[name] for name in member.described.handles if name in given}
-            return self._body(self._tool, *map(arguments.get, unnamed), **named | handles)
+            changed = {name: it for name, it in arguments.items() if it is not said.get(name)}
+            named = {name: changed.get(name, it) for name, it in given.items()}
+            return self._body(self._tool, *(changed.get(name, it) for name, it in unnamed.items()), **named)
 
-        # The model's own names count too, since validation renames aliases.
-        said = self._own | unnamed | given
-        for name in (*member.described.handles, *member.tool.hidden):
-            said.pop(name, None)
         names = adapter.peers_of(member)
         peers = {tool.name: self._peer(tool) for tool in runtime.tools if tool.name in names} if names else {}
         caller = self._front.caller(runtime)

@@ -6,6 +6,7 @@ from typing import Any
 from langchain_core.messages import ToolMessage
 from langchain_core.messages.tool import ToolOutputMixin
 from langgraph.errors import GraphInterrupt
+from langgraph.types import Command
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -39,6 +40,15 @@ def unpacked(value: Any, call_id: str | None) -> Any:
     if value.message is None:
         return value.content, value.artifact
     return ToolMessage(value.content, artifact=value.artifact, tool_call_id=call_id, **value.message)
+
+
+def answer_in(output: Any, call_id: str | None) -> ToolMessage | None:
+    """The message for this call: the output itself, or one in the update of a `Command`."""
+    if isinstance(output, Command):
+        output = output.update.get("messages") if isinstance(output.update, dict) else output.update
+    if isinstance(output, list):
+        return next(filter(None, (answer_in(each, call_id) for each in output)), None)
+    return output if isinstance(output, ToolMessage) and output.tool_call_id == call_id else None
 
 
 class LangChainDialect(FrameworkDialect):

@@ -36,7 +36,7 @@ _RUN_ID = "freshcall run "
 
 
 class Text(str):
-    """What the model is shown. The SDK has no place for notes beside a value, so `value` has the tool's own."""
+    """What the model is shown. The SDK has no place for notes beside a value, which is kept in `value`."""
 
     value: Any
 
@@ -180,8 +180,9 @@ class _Wrapper:
         return Binding(self.member, run)
 
     def _reply(self, context: ToolContext[Any], result: Result[Any]) -> Any:
-        value, is_final = adapter.acknowledged(result), self._is_final(context)
-        notes, tool = adapter.notes_on(result, is_final), self._tool
+        value, is_final, tool = adapter.acknowledged(result), self._is_final(context), self._tool
+        is_for_program = getattr(getattr(context.tool_call, "caller", None), "type", None) == "program"
+        notes = adapter.notes_on(result, is_final or is_for_program)
         if is_final and not notes:
             return value
         reply: Text | Blocks
@@ -195,10 +196,8 @@ class _Wrapper:
         return reply
 
     def _is_final(self, context: ToolContext[Any]) -> bool:
-        """Whether a program, and not the model, reads the result."""
+        """Whether the result may end the run, and so not go back to the model."""
         behavior = getattr(context.agent, "tool_use_behavior", "run_llm_again")
-        if getattr(getattr(context.tool_call, "caller", None), "type", None) == "program":
-            return True
         if isinstance(behavior, dict):
             return self._tool.name in behavior.get("stop_at_tool_names", ())
         return bool(behavior != "run_llm_again")

@@ -1,5 +1,6 @@
 """The operation ID of a model's write: where in the conversation it was asked for."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -11,14 +12,16 @@ from freshcall.core.hashing import fingerprint, spelled_out
 from freshcall.engine.call import Call
 
 _MOST_REMEMBERED = 4096
+_STILL_THE_SAME_REQUEST = 600.0
+"""Seconds. Later than that, an equal write is a new wish, and no retry of one that was running."""
 
 
 class OperationIds:
     """Two refusals tell a model to send the same call again. That call, from a new place, keeps the ID."""
 
     def __init__(self) -> None:
-        self._earlier: dict[Hashable, str] = {}
-        """By the request that waits, and then by the ID of the place that took it up."""
+        self._earlier: dict[Hashable, tuple[str, float]] = {}
+        """An ID and until when it holds: by the request that waits, then by the place that took it up."""
 
     @contextmanager
     def naming(self, call: Call[Any], place: Callable[[], object] | None) -> Iterator[None]:
@@ -26,27 +29,34 @@ class OperationIds:
             yield
             return
         own, request = f"call_{fingerprint(spelled_out(repr(place()), call.tool.name))}", _request(call)
-        chosen = self._earlier.get(own) or self._earlier.get(request) or own
+        chosen = self._recall(own, call) or self._recall(request, call) or own
         if chosen != own:
             self._remember(own, chosen)
         call.options = replace(call.options, operation_id=chosen)
         try:
             yield
-        except (ApprovalPending, OperationRunning):
+        except ApprovalPending:
             self._remember(request, chosen)
+            raise
+        except OperationRunning:
+            self._remember(request, chosen, call.wall + _STILL_THE_SAME_REQUEST)
             raise
         except BaseException:
             self._forget(request, chosen)
             raise
         self._forget(request, chosen)
 
-    def _remember(self, key: Hashable, operation_id: str) -> None:
-        self._earlier[key] = operation_id
+    def _recall(self, key: Hashable, call: Call[Any]) -> str | None:
+        operation_id, until = self._earlier.get(key, (None, math.inf))
+        return operation_id if call.wall < until else None
+
+    def _remember(self, key: Hashable, operation_id: str, until: float = math.inf) -> None:
+        self._earlier[key] = operation_id, until
         for oldest in list(self._earlier)[:-_MOST_REMEMBERED]:
             self._earlier.pop(oldest, None)
 
     def _forget(self, request: Hashable, operation_id: str) -> None:
-        if self._earlier.get(request) == operation_id:
+        if operation_id in self._earlier.get(request, ()):
             self._earlier.pop(request, None)
 
 

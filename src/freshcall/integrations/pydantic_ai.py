@@ -148,9 +148,8 @@ class _Toolset(WrapperToolset[Any]):
         member, exchange = tool.member, _EXCHANGE.get()
         if exchange and exchange.call.tool_call_id != ctx.tool_call_id:
             exchange = None  # it is that of a tool which called this one
-        # The model's own names count too: validation renames aliases, and nests a lone model's fields.
         own, ours = adapter.split(member, exchange.call.args_as_dict() if exchange else {})
-        said = {key: it for key, it in (own | tool_args).items() if key not in member.tool.hidden}
+        said = adapter.as_said(member, own, tool_args)
         invocation = Invocation(
             self._bound(name, tool.source_tool, ctx, member, (said, tool_args)),
             said | ours,

@@ -53,6 +53,8 @@ class Member(NamedTuple):
     """Where the gateway's decorator is under the framework's. It gives the policy, and steps aside."""
     obstacle: str | None
     """Why a read is never reused."""
+    reserved: Collection[str]
+    """The names of the arguments that are the gateway's."""
     schema: dict[str, Any] | None
     """For the model; None where the framework's own will do."""
 
@@ -130,9 +132,10 @@ class Roster:
             write = rule.policy
             if isinstance(tool, ReadTool) and isinstance(write, WritePolicy) and name in write.receipt_from:
                 tool.give_receipts(rule.key, write.receipt_ttl)
-        is_changed = shown.added_parameters(tool) or tool.hidden
-        for_model = shown.schema_for_model(tool) if is_changed else None
-        return Member(tool, owner, described, decorated, _obstacle(tool, decorated, described), for_model)
+        reserved = (*shown.added_parameters(tool).values(), *tool.hidden)
+        for_model = shown.schema_for_model(tool) if reserved else None
+        obstacle = _obstacle(tool, decorated, described)
+        return Member(tool, owner, described, decorated, obstacle, reserved, for_model)
 
     def _policy(self, name: str, decorated: Tool[Any] | None, described: Description) -> Policy:
         if decorated:  # the framework hides its own context already
