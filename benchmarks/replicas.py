@@ -42,12 +42,16 @@ def main(rounds=10_000):
         Cluster() as cluster,
         Replicas(Path(folder), cluster.url) as replicas,
     ):
+        began = time.perf_counter()
         tally = asyncio.run(write_here_read_there(replicas, rounds))
         counts = [tally[name] for name in ("was a hit before", "was wrong before", "saw the write")]
         header = ["Writes", "The read before was a hit", "It was wrong", "The next read saw the write"]
-        print_table(header, [[f"{count:,}" for count in (rounds, *counts)]])
+        row = [f"{count:,}" for count in (rounds, *counts)]
+        print_table([*header, "Seconds"], [[*row, time.perf_counter() - began]])
         header = ["A miss, ms", "Redis paused: first read", "Later reads, median", "Slowest"]
         print_table(header, [outage_row(cluster, replicas.both[0].http)])
+    if tally["was wrong before"] or tally["saw the write"] != rounds:
+        sys.exit("A read was wrong.")
 
 
 if __name__ == "__main__":

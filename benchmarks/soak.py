@@ -4,6 +4,7 @@
 
 Of the calls, 80% repeat a user's read, 15% read something new, 4% write with an operation ID, and 1% open a
 2025 session and abandon it. Reads and writes alternate between REST and MCP, and tokens keep being renewed.
+Memory rises until the memory tier (64 MiB) and the tables of tokens and sessions are full.
 """
 
 import itertools
@@ -65,13 +66,14 @@ def next_request():
 
 
 async def rows(server, minutes):
-    table = []
+    table, process = [], server.process
     for row in range(1, ROWS + 1):
-        seconds = minutes * 60 / ROWS
+        seconds, cpu_before = minutes * 60 / ROWS, sum(process.cpu_times()[:2])
         rate, latencies = await load(server.url, next_request, is_success, CONNECTIONS, seconds)
-        process, p99 = server.process, statistics.quantiles(latencies, n=100)[-1] * 1000
+        p99 = statistics.quantiles(latencies, n=100)[-1] * 1000
+        cpu = (sum(process.cpu_times()[:2]) - cpu_before) / len(latencies) * 1e6
         memory = process.memory_info().rss / 2**20
-        table.append([minutes * row / ROWS, rate, p99, memory, process.num_threads(), process.num_fds()])
+        table.append([minutes * row / ROWS, rate, p99, cpu, memory, process.num_threads(), process.num_fds()])
     return table
 
 
@@ -88,7 +90,7 @@ def main(minutes=10.0):
         )
         with serve("--app", "tools:gateway", cwd=folder) as server:
             table = uvloop.run(rows(server, minutes))
-    print_table(["Minute", "calls/s", "p99 ms", "Resident MiB", "Threads", "Open files"], table)
+    print_table(["Minute", "calls/s", "p99 ms", "CPU µs", "Resident MiB", "Threads", "Open files"], table)
 
 
 if __name__ == "__main__":
