@@ -9,9 +9,8 @@ SLICE = 0.02
 
 def hot(contenders):
     """Microseconds a call in a tight loop: the median of the rounds. Each contender takes a count."""
-    counts = {
-        name: max(1, min(int(SLICE / _seconds(run, 3) * 3), 20_000)) for name, run in contenders.items()
-    }
+    fastest = {name: min(_seconds(run, 3) for _ in range(3)) / 3 for name, run in contenders.items()}
+    counts = {name: max(1, min(int(SLICE / seconds), 20_000)) for name, seconds in fastest.items()}
     samples = {name: [] for name in contenders}
     for _ in range(ROUNDS):
         for name, run in contenders.items():

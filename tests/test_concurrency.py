@@ -9,6 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from freshcall import Gateway, Refused
+from freshcall.core.errors import StoreDown
+from freshcall.engine.steps import Ask
+from freshcall.gateway.store_threads import StoreThreads
 from tests.faults import eventually, unpluggable
 from tests.shop import ANN, ZOE, Shop
 
@@ -216,3 +219,29 @@ async def test_a_write_cancelled_over_and_over_is_still_seen_through(place):
         await asyncio.sleep(0)
     release.set()
     eventually(lambda: gateway.operations.get("op").state == "succeeded")
+
+
+@pytest.mark.anyio
+async def test_a_burst_takes_few_threads_and_is_no_outage(tmp_path):
+    gateway, before = Gateway("shop", f"sqlite:///{tmp_path}/state.db", caller=ANN), threading.active_count()
+
+    @gateway.read(ttl=60, depends_on="a:{n}")
+    async def read(n):
+        return threading.active_count()
+
+    results = await asyncio.gather(*map(read.call, range(500)))
+    assert {result.status for result in results} == {"miss"}
+    assert max(result.value for result in results) < before + 20
+
+
+def test_a_queue_for_the_store_does_not_sit_out_each_timeout():
+    threads, release, calls = StoreThreads(1), threading.Event(), []
+
+    def look():
+        calls.append(release.wait(30))
+        raise StoreDown("too slow")
+
+    answers = [threads.ask(Ask(look)) for _ in range(5)]
+    release.set()
+    eventually(lambda: answers[-1].is_set)
+    assert (calls, {str(answer.value[1]) for answer in answers}) == ([True], {"too slow"})

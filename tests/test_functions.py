@@ -75,7 +75,8 @@ class TestWhatAFunctionCarries:
         def read(key, db=None):
             return key, db
 
-        assert [read(1), read(1, "copy")] == [(1, "main"), (1, "copy")]
+        assert [read(1), read(2, db=None)] == [(1, "main"), (2, None)]
+        assert gateway.call("read", {"key": 3}).value == (3, "main")
 
     def test_a_plain_wrapper_around_an_async_function_is_refused(self, gateway):
         async def pay(): ...
@@ -155,7 +156,7 @@ class TestWhoIsCalling:
         assert seen == [BOB, BOB]
 
     def test_acting_as_is_no_decorator(self):
-        with pytest.raises(TypeError):
+        with pytest.raises(TypeError, match="inside the function"):
             acting_as(ANN)(asyncio.sleep)
 
     def test_a_thread_of_one_users_tool_does_not_become_the_default_caller(self):
@@ -167,6 +168,11 @@ class TestWhoIsCalling:
             with acting_as(BOB), pytest.raises(Refused, match="copy_context"):
                 page()
         assert whose() == "ann"
+
+    def test_nor_does_one_that_makes_that_users_first_call(self):
+        whose = Gateway("shop", "memory://", caller=ANN).read(ttl=9, name="whose")(current_caller)
+        with ThreadPoolExecutor() as pool, acting_as(BOB), pytest.raises(Refused, match="several users"):
+            pool.submit(whose).result()
 
     @pytest.mark.parametrize("first", [BOB, None])
     def test_what_a_shared_read_makes_of_a_refusal_is_not_shared(self, gateway, first):

@@ -301,7 +301,10 @@ class TestRedaction:
                 [{"a": {"b": 1}, "d": {"e": 1}}],
             ),
             ('{"ssn": 1, "b": 2}', {"redact": "ssn"}, '{"b":2}'),
-            ("\ufeff" + " " * 99 + '{"ssn": 1, "b": NaN}', {"redact": "ssn"}, '{"b":NaN}'),
+            ('\ufeff {"ssn": 1, "b": [NaN, 1.10]}', {"redact": "ssn"}, '\ufeff {"b":[NaN,1.10]}'),
+            ('OK {"id": 1, "ssn": 1}\n{"id": 2, "ssn": 2}', {"keep": "id"}, 'OK {"id":1}\n{"id":2}'),
+            ({"body": 'HTTP 200\n{"ssn": 1}'}, {"redact": "ssn"}, {"body": "HTTP 200\n{}"}),
+            (["{'ssn': 1}"], {"redact": "ssn"}, ["[withheld: this text has fields to cut, but is not JSON]"]),
             (b'[{"ssn": 1, "b": 2}]', {"keep": "b"}, b'[{"b":2}]'),
             ("The ssn is not shown.", {"redact": "ssn"}, "The ssn is not shown."),
             (Login(accessToken="t"), {"redact": "accessToken"}, Login(accessToken=None)),
@@ -317,9 +320,7 @@ class TestRedaction:
         assert [read(), read()] == [expected] * 2
         assert repr(value) == before
 
-    @pytest.mark.parametrize(
-        "value", [iter([{"ssn": 1}]), '{"ssn": 1}\n{"ssn": 2}', "Found: {'ssn': 1}", b'{"ssn": 1, "cut off']
-    )
+    @pytest.mark.parametrize("value", [iter([{"ssn": 1}]), "Found: {'ssn': 1}", b'{"ssn": 1, "cut off'])
     def test_what_cannot_be_cut_is_withheld(self, gateway, value):
         with pytest.raises(ConfigError, match="withheld"):
             scripted(gateway, value, redact="ssn")()

@@ -242,3 +242,17 @@ def test_the_receipt_of_a_sensitive_read_keeps_its_arguments_out_of_the_store(sh
     assert code(tools.set_status, receipt, "A1") == "receipt_mismatched"
     assert not any(b"078-05" in file.read_bytes() for file in tmp_path.iterdir())
     assert tools.set_status.using(receipt=receipt, operation_id="op").call("078-05-1120").status == "executed"
+
+
+@pytest.mark.parametrize("sensitive", [False, True])
+@pytest.mark.parametrize("receipt_from", ["balance", {"balance": {"account": "account"}}])
+def test_a_receipt_for_other_optional_arguments_passes_for_nothing(gateway, sensitive, receipt_from):
+    @gateway.read(ttl=9, sensitive=sensitive)
+    def balance(account, currency="EUR"):
+        return {"cents": {"EUR": 1000, "USD": 0}[currency]}
+
+    pay = gateway.write(name="pay", receipt_from=receipt_from, require="cents > `0`")(lambda account: "paid")
+    is_mapped = isinstance(receipt_from, dict) and not sensitive
+    expected = "requirement_failed" if is_mapped else "receipt_mismatched"
+    assert code(pay, balance.call("a", "USD").receipt, "a") == expected
+    assert pay.using(receipt=balance.call("a").receipt)("a") == "paid"

@@ -53,7 +53,7 @@ class TestOperationIds:
         with acting_as(BOB):
             assert write.call("A1").status == "executed"
 
-    @pytest.mark.parametrize("operation_id", ["", " ", "x" * 513])
+    @pytest.mark.parametrize("operation_id", ["", " ", "x" * 513, "\ud800"])
     def test_a_bad_id_is_refused(self, shop, gateway, operation_id):
         assert (
             refusal(shop.on(gateway).set_status.using(operation_id=operation_id), "A1").code
@@ -81,6 +81,15 @@ class TestOperationIds:
             write("A1")
         assert write.call("A1").status == "executed"
         assert sorted(operation.state for operation in gateway.operations.find()) == ["rejected", "succeeded"]
+
+    def test_what_the_caller_is_handling_says_nothing_about_the_write(self, shop, gateway):
+        shop.during_write = raising(HttpError(400))
+        try:
+            raise TimeoutError
+        except TimeoutError:
+            with pytest.raises(HttpError):
+                shop.on(gateway).set_status.using(operation_id="op")("A1")
+        assert gateway.operations.get("op").state == "rejected"
 
     def test_a_refusal_is_not_replayed_once_its_cause_is_gone(self, gateway):
         file = {"text": "old", "was_read": False}

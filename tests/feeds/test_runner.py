@@ -248,3 +248,13 @@ def test_a_mistake_in_the_config_is_named(table, advice):
     with pytest.raises(ConfigError, match=r"^feeds\.mine") as raised:
         Feeds.from_config(gateway)
     assert advice in str(raised.value)
+
+
+def test_a_feed_of_the_file_that_has_never_run_holds_its_tags(tmp_path):
+    (path := tmp_path / "freshcall.toml").write_text(
+        'store = "memory://"\n[feeds.mine]\nkind = "redis"\nurl = "redis://127.0.0.1:1"\n'
+        'channel = "changes"\ntags = ["order:*"]\n'
+    )
+    gateway = Gateway.from_config(path, caller=ANN)
+    read = gateway.read(ttl=60, depends_on="order:A1", name="read")(lambda: 1)
+    assert [read.call().reason for _ in range(2)] == ["held by the resync of feed mine"] * 2

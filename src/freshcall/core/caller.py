@@ -1,10 +1,10 @@
 """Who a call is for."""
 
 from collections.abc import Collection, Mapping
-from contextvars import ContextVar, Token
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, NoReturn
 
 from freshcall.core.packing import all_immutable, pack
 
@@ -91,20 +91,30 @@ class acting_as:
     """Make the calls in this block, and in tasks started from it, on behalf of `caller`."""
 
     # Not a `contextmanager`, which would pass for a decorator, and on an async function do nothing.
-    __slots__ = ("_caller", "_tokens")
+    __slots__ = ("_token", "caller")
 
     def __init__(self, caller: Caller) -> None:
         if not isinstance(caller, Caller):
             raise TypeError('acting_as takes a Caller, such as Caller(tenant="acme", user="ann")')
-        self._caller = caller
-        self._tokens: list[Token[Caller | None]] = []
+        self.caller = caller
 
     def __enter__(self) -> Caller:
-        self._tokens.append(ACTING.set(self._caller))
-        return self._caller
+        if self in OPEN_BLOCKS:
+            raise RuntimeError("this acting_as is in use; write `with acting_as(caller):` for each block")
+        OPEN_BLOCKS.add(self)
+        self._token = ACTING.set(self.caller)
+        return self.caller
 
     def __exit__(self, *details: object) -> None:
-        ACTING.reset(self._tokens.pop())
+        OPEN_BLOCKS.discard(self)
+        ACTING.reset(self._token)
+
+    def __call__(self, function: object) -> NoReturn:
+        raise TypeError("acting_as is no decorator; write `with acting_as(caller):` inside the function")
+
+
+OPEN_BLOCKS: set[acting_as] = set()
+"""On any thread."""
 
 
 def current_caller() -> Caller | None:

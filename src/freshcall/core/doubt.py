@@ -12,6 +12,7 @@ from freshcall.core.outcomes import (
     MAY_STILL_ACT,
     OUTAGES,
     Outcome,
+    handled_before,
     outcome_of_error,
     status_of,
     wrapped_errors,
@@ -26,14 +27,14 @@ def with_doubt(outcome: Outcome, answer: Any) -> Outcome:
     errors = wrapped_errors(answer) if isinstance(answer, BaseException) else []
     if any(isinstance(error, PermissionError) and error.errno for error in errors):
         return Outcome.FAILED  # from the file system, at any point of the tool's work
-    if any(map(_was_redirected, errors or [answer])):
+    if any(map(_was_redirected, [answer, *errors[1:]])):
         return Outcome.UNAVAILABLE if outcome in OUTAGES else Outcome.FAILED
     if any(map(_was_retried, errors)):
         return Outcome.UNAVAILABLE
-    for error in errors:
-        handled = error.__context__
-        is_earlier = isinstance(handled, Exception) and not any(handled is each for each in errors)
-        if handled is not None and is_earlier and (doubt := outcome_of_error(handled)) in MAY_STILL_ACT:
+    for handled in map(handled_before, errors):
+        if handled is None or any(handled is each for each in errors):
+            continue
+        if (doubt := outcome_of_error(handled)) in MAY_STILL_ACT:
             return doubt
     return outcome
 

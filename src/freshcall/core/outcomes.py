@@ -1,6 +1,7 @@
 """What an origin's answer means. Clients' exceptions are known by shape and name, so none is imported."""
 
 import re
+import sys
 from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any
@@ -73,8 +74,8 @@ def outcome_of_error(error: BaseException) -> Outcome:
             never_made = outcome is Outcome.UNAVAILABLE and _by_class(causes[-1]) is Outcome.UNREACHABLE
             return Outcome.UNREACHABLE if never_made and not status_of(cause) else outcome
     # Raised while handling another error. That one may be from an earlier step, so only doubt carries over.
-    handled = error.__context__
-    doubt = outcome_of_error(handled) if isinstance(handled, Exception) else Outcome.FAILED
+    handled = handled_before(error)
+    doubt = Outcome.FAILED if handled is None else outcome_of_error(handled)
     return doubt if doubt in MAY_STILL_ACT else Outcome.FAILED
 
 
@@ -100,6 +101,12 @@ def wrapped_errors(error: BaseException) -> list[BaseException]:
             break
         errors.append(inner[0])
     return errors
+
+
+def handled_before(error: BaseException) -> Exception | None:
+    """What the tool was handling when it raised this; not what its caller is handling still."""
+    handled = error.__context__
+    return handled if isinstance(handled, Exception) and handled is not sys.exception() else None
 
 
 def _by_class(error: BaseException) -> Outcome | None:

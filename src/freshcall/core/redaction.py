@@ -2,8 +2,11 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
+
+import msgspec
 
 from freshcall.core import classes
 from freshcall.core.errors import ConfigError
@@ -11,6 +14,13 @@ from freshcall.core.packing import is_immutable
 
 Paths = dict[str, "Paths | None"]
 """Field names, each with the paths below it, or None where the path ends."""
+
+_WITHHELD = "[withheld: this text has fields to cut, but is not JSON]"
+_ANY_KEY = re.compile(r"""["']\w+\\*["']\s*:""")
+_WHOLE_LIST = re.compile(r"""\A\ufeff?\s*+(?=\[\s*[\["{])""")
+_OBJECT = re.compile(r'(?=\{\s*")')
+# Python's own parser takes the NaN that Python's own writer gives. Numbers stay as they were written.
+_decode_at = json.JSONDecoder(parse_float=msgspec.Raw, parse_constant=msgspec.Raw, strict=False).raw_decode
 
 
 class Redaction:
@@ -26,19 +36,18 @@ class Redaction:
 
     def __call__(self, value: Any) -> Any:
         """A cut copy. The origin may still hold the original, so that is left alone."""
-        is_text = isinstance(value, str | bytes)
-        if is_text and self._as_key and self._as_key.search(str(value)) and _json_in(value) is None:
-            raise _withheld("text that names such a field but is not one JSON document")
-        return self._cut(value, self._redact, self._keep)
+        if (cut := self._cut(value, self._redact, self._keep)) is _WITHHELD:
+            raise _withheld("text that has fields but is not JSON")
+        return cut
 
     def _cut(self, value: Any, redact: Paths, keep: Paths | None) -> Any:
         kind = type(value)
-        if isinstance(value, str | bytes):
-            if (data := _json_in(value)) is None or (cut := self._cut(data, redact, keep)) == data:
-                return value
-            text = json.dumps(cut, ensure_ascii=False, separators=(",", ":"))
-            return text if isinstance(value, str) else text.encode(errors="surrogatepass")
-        if is_immutable(kind):
+        if isinstance(value, str):
+            return self._text(value, redact, keep)
+        if isinstance(value, bytes):
+            cut = self._text(value.decode(errors="surrogateescape"), redact, keep)
+            return cut if cut is _WITHHELD else cut.encode(errors="surrogateescape")
+        if is_immutable(kind) or kind is msgspec.Raw:
             return value
         if isinstance(value, Mapping):
             return self._fields(value, redact, keep)
@@ -51,6 +60,17 @@ class Redaction:
         if kind in (list, tuple, set, frozenset):
             return kind(self._cut(item, redact, keep) for item in value)
         raise _withheld(f"a {kind.__name__}")
+
+    def _text(self, text: str, redact: Paths, keep: Paths | None) -> str:
+        if "{" not in text and ":" not in text:
+            return text
+        uncuttable, parts = self._as_key if keep is None else _ANY_KEY, []
+        for piece, data in _pieces(text):
+            if data is None and uncuttable and uncuttable.search(piece):
+                return _WITHHELD
+            is_whole = data is None or (cut := self._cut(data, redact, keep)) == data
+            parts.append(piece if is_whole else msgspec.json.encode(cut).decode())
+        return text if (joined := "".join(parts)) == text else joined
 
     def _fields(
         self, fields: Mapping[Any, Any], redact: Paths, keep: Paths | None, aliases: Mapping[str, str] = {}
@@ -90,15 +110,16 @@ def _withheld(what: str) -> ConfigError:
     )
 
 
-def _json_in(text: str | bytes) -> Any:
-    """With Python's own parser, which also takes the NaN that Python's own writer gives."""
-    document = text.lstrip("\ufeff") if isinstance(text, str) else text.removeprefix(b"\xef\xbb\xbf")
-    if document.lstrip()[:1] not in ("{", "[", b"{", b"["):
-        return None
-    try:
-        return json.loads(document, strict=False)
-    except (ValueError, RecursionError):
-        return None
+def _pieces(text: str) -> Iterator[tuple[str, Any]]:
+    """Text in order, each piece with the JSON that it holds, or else None."""
+    done = 0
+    with suppress(ValueError, RecursionError):  # whatever follows is plain text
+        while found := _WHOLE_LIST.match(text, done) or _OBJECT.search(text, done):
+            data, end = _decode_at(text, found.end())
+            yield text[done : found.end()], None
+            yield text[found.end() : end], data
+            done = end
+    yield text[done:], None
 
 
 @classes.once_a_class

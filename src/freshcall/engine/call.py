@@ -53,23 +53,30 @@ class Call(Struct, Generic[T]):
     key: Key | None = None
     unkeyable: str | None = None
     authorized: bool = False
+    as_written: Callable[[], Any] | None = None
+    """The function with its arguments as its caller passed them, which a decorator beneath may rely on."""
 
     def roots(self, result: Any = None) -> dict[str, Any]:
         """What templates and bindings can name."""
         return {**self.tool.parameters.implied, **self.arguments, "caller": self.caller, "result": result}
 
 
-def stand_in(tool: Tool[Any], caller: Caller | None, parent: Frame | None) -> Caller:
+def stand_in(tool: Tool[Any], caller: Caller | None, parent: Frame | None, has_default: bool) -> Caller:
     """For a caller who is missing or incomplete, which only a public read accepts."""
     if tool.is_public:
         return caller or NOBODY
     if parent:
         parent.spoil(f"it called {tool.name}, which needs a caller")
+    otherwise = (
+        "This gateway serves several users, so its default caller holds only on the thread that made it."
+        if has_default and not caller
+        else 'or, in a program with one user: Gateway(..., caller=Caller(tenant="local", user="me"))'
+    )
     raise NoCaller(
         f"{tool.name} was called {'with an empty tenant or user' if caller else 'without a caller'}, "
         "so it did not run. Say who the call is for:\n\n"
         '    with freshcall.acting_as(freshcall.Caller(tenant="acme", user="ann")):\n\n'
-        'or, in a program with one user: Gateway(..., caller=Caller(tenant="local", user="me"))\n'
+        f"{otherwise}\n"
         "A new thread has no caller: start its work with contextvars.copy_context().run or asyncio.to_thread."
     )
 

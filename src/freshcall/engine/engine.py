@@ -28,6 +28,7 @@ from freshcall.engine.call import (
 )
 from freshcall.engine.counters import Counters
 from freshcall.engine.debts import Debts
+from freshcall.engine.default_caller import DefaultCaller
 from freshcall.engine.desk import Desk
 from freshcall.engine.flights import Flights
 from freshcall.engine.frame import FRAME
@@ -46,6 +47,7 @@ Observer = Callable[[Call[Any], Flow[Result[Any]]], Flow[Result[Any]]]
 
 RETENTION = 30 * 86400.0
 _SWEEP_EVERY = 60.0
+_MOST_RENEWED = 256  # claims, oldest first; a long queue of reads must not delay the pulses of writes
 
 
 class Engine:
@@ -73,12 +75,15 @@ class Engine:
         self.oversight = Oversight(self.desk, self.begin)
         self.counters = counters
         self.observers: list[Observer] = []
-        self.default_caller = caller
-        self._home_thread, self._has_other_users = get_ident(), False
+        self._default = caller and DefaultCaller(caller)
         self._clock = clock
         self._authorize = authorize
         self._may_recall = mode == "on" and not (authorize and is_async(authorize))
         self._renewed_at = self._swept_at = clock.monotonic()
+
+    @property
+    def default_caller(self) -> Caller | None:
+        return self._default and self._default.unless(None)
 
     def begin(
         self, tool: Any, arguments: Arguments, caller: Caller | None = None, options: Options = NO_OPTIONS
@@ -88,11 +93,10 @@ class Engine:
         if parent and not parent.is_open:
             parent = None
         caller = caller or ACTING.get()
-        # A thread does not inherit `acting_as`, so among several users it may be working for any of them.
-        if caller is None and not (self._has_other_users and get_ident() != self._home_thread):
-            caller = self.default_caller
+        if self._default:
+            caller = self._default.unless(caller)
         if caller is None or not (caller.tenant and caller.user):
-            caller = stand_in(tool, caller, parent)
+            caller = stand_in(tool, caller, parent, bool(self._default))
         call = Call(tool, caller, arguments, options, parent, clock.monotonic(), clock.wall())
         if type(tool) is ReadTool:
             if tool.policy.bucket:
@@ -126,9 +130,6 @@ class Engine:
         return self.cache.recall(call)
 
     def perform(self, call: Call[Any]) -> Flow[Result[Any]]:
-        default, caller = self.default_caller, call.caller
-        if default and (caller.tenant, caller.user) != (default.tenant, default.user):
-            self._has_other_users = True
         flow = (
             self._read(call)
             if type(call.tool) is ReadTool
@@ -188,7 +189,7 @@ class Engine:
             yield from self.desk.holds.renew()
             if link.down:
                 return
-            for flight in self.reader.flights.all():
+            for flight in self.reader.flights.all()[:_MOST_RENEWED]:
                 if claimed := flight.claimed:
                     yield from link.look(*claimed)
             yield from self.counters.flush(link)
@@ -201,7 +202,10 @@ class Engine:
     def forget_parent(self) -> None:
         """In a forked child, whose parent's threads do not exist and may have held locks."""
         link = self.link
-        link.lock, self.cache.tier.lock, self._home_thread = Lock(), Lock(), get_ident()
+        link.forget_parent()
+        self.cache.tier.lock = Lock()
+        if self._default:
+            self._default.thread = get_ident()
         self.cache.tier.clear()
         self.reader.flights, self.reader.rechecking = Flights(), set()
         self.desk.holds, self.desk.debts = Holds(link), self.desk.debts.copy()

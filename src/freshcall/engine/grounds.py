@@ -60,7 +60,7 @@ class Grounds:
         for token, row in zip(tokens, rows, strict=True):
             if row and (receipt := decode(row, Receipt)).read in self._reads:
                 self.presented[receipt.read] = Presented(token, row, receipt)
-        for name, (read, binding) in self._reads.items():
+        for name, (read, _) in self._reads.items():
             if name not in self.presented:
                 if None in rows:
                     raise self._refusal("unknown", name, "a receipt is not one that was given to this user")
@@ -71,7 +71,7 @@ class Grounds:
                 raise self._refusal(
                     "unknown", name, "the receipt is from another session or other permissions"
                 )
-            if differing := self._differing_argument(read, binding, receipt):
+            if differing := self._differing_argument(name, receipt):
                 del self.presented[name]
                 raise self._refusal("mismatched", name, f"the receipt is for another {differing}")
             if receipt.spent_by not in (None, operation_key):
@@ -151,12 +151,18 @@ class Grounds:
         self._current[name] = result.value
         return result
 
-    def _differing_argument(self, read: ReadTool, binding: Binding, receipt: Receipt) -> str | None:
+    def _differing_argument(self, read_name: str, receipt: Receipt) -> str | None:
+        read, binding = self._reads[read_name]
         wanted = read.rounded(bound_values(binding, self._call.roots()))
         noted = partial(receipts.noted, self._cache, receipt.is_private)
+        policy, defaults = self._call.tool.policy, read.parameters.implied | read.parameters.defaults
+        # Only a mapping can say that other arguments do not matter; and hashed ones cannot be read again.
+        is_read_again = policy.require or policy.approve or read.dialect.rechecks
+        must_be_default = policy.receipt_from[read_name] is None or (receipt.is_private and is_read_again)
+        unbound = receipt.arguments.keys() - read.policy.ignore if must_be_default else ()
         try:
-            for name in binding:
-                default = read.parameters.implied.get(name)
+            for name in (*binding, *sorted(unbound)):
+                default = defaults.get(name)
                 had = receipt.arguments.get(name) or noted(default)
                 if had != noted(wanted.get(name, default)):
                     return name

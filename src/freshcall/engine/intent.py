@@ -27,7 +27,7 @@ class Intent:
         given = call.options.operation_id
         if given is None and policy.pass_id_as:
             given = call.arguments.get(policy.pass_id_as)
-        if given is not None and not (isinstance(given, str) and given.strip() and len(given) <= LONGEST_ID):
+        if given is not None and not _is_id(given):
             raise BadArguments(f"An operation ID is text of 1 to {LONGEST_ID} characters. Nothing was run.")
         if len(tokens) > (MOST_RECEIPTS if policy.receipt_from else 0):
             raise BadArguments(
@@ -103,6 +103,11 @@ class Intent:
                     f"{error}. List handles such as `self` or a connection in inject=[...]."
                 ) from None
             return fingerprint(tool.identity + packed_by_name(arguments))  # enough to stop a blind retry
+
+
+def _is_id(given: object) -> bool:
+    is_text = isinstance(given, str) and given == given.encode(errors="ignore").decode()
+    return is_text and bool(str(given).strip()) and len(str(given)) <= LONGEST_ID
 
 
 def new_operation_id() -> str:

@@ -1,7 +1,8 @@
 """The engine's one way to the store: it keeps the view current, and knows when the store is down."""
 
+import math
 from collections.abc import Callable, Collection
-from threading import Lock
+from threading import Lock, get_ident
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
@@ -13,10 +14,12 @@ from freshcall.core.hashing import Hasher, fingerprint, random_token, spelled_ou
 from freshcall.core.log import warn
 from freshcall.core.marks import EVERYTHING, Mark
 from freshcall.engine.ports import Batch, Changes, Claim, Cursor, Found, Hold, Store, Update
-from freshcall.engine.steps import Ask, Flow, Sleep
-from freshcall.engine.view import LEASE_WAIT, Objection, View
+from freshcall.engine.steps import Ask, Flow, Signal, Sleep, Wait
+from freshcall.engine.view import LEASE, LEASE_WAIT, Objection, View
 
 T = TypeVar("T")
+
+_LONGEST_SHARED_WAIT = 1.0
 
 
 class Holding(Struct, frozen=True):
@@ -39,6 +42,7 @@ class Change(Struct, frozen=True):
     batch: Batch | None = None
     hashed: tuple[int, ...] = ()
     """More marks to stamp."""
+    durable: bool = True
 
 
 class Link:
@@ -52,7 +56,12 @@ class Link:
         self.hasher = Hasher(secret or random_token(32), application)
         self._secret_is_given = secret is not None
         self._standing: tuple[Hold, ...] = ()
+        self._catching_up = (-math.inf, 0, Signal())
+        """The latest catch-up for a read: when it was asked for, on which thread, and its end."""
         self.lock = Lock()
+
+    def forget_parent(self) -> None:
+        self.lock, self._catching_up = Lock(), (-math.inf, 0, Signal())
 
     def is_current(self, monotonic: float, wall: float) -> bool:
         """Whether the view may decide a call that began at these times."""
@@ -90,6 +99,19 @@ class Link:
             raise StoreDown("it has not come back yet")
         yield from self.catch_up()
 
+    def be_current(self, monotonic: float, wall: float) -> Flow[None]:
+        """For a read that began at these times. A crowd that finds the lease over shares one round trip."""
+        asked, thread, ended = self._catching_up
+        if monotonic < asked + LEASE and not ended.is_set and not self.is_current(monotonic, wall):
+            yield Wait(ended, _LONGEST_SHARED_WAIT, thread)
+        if self.is_current(monotonic, wall):
+            return
+        self._catching_up = (self.clock.monotonic(), get_ident(), ended := Signal())
+        try:
+            yield from self.catch_up_unless_down()
+        finally:
+            ended.set()
+
     def look(self, key: str, useless: int | None, claim: Claim | None) -> Flow[Found]:
         asked = self._now()
         found = yield from self.ask(self.store.look, self._cursor(), key, useless, claim)
@@ -108,9 +130,8 @@ class Link:
         """None if a ledger row was not as expected, and then nothing has changed."""
         asked, hasher = self._now(), self.hasher
         holds = tuple(Hold(h.id, hasher.marks(h.marks), h.cause, h.seconds, h.kind) for h in change.holds)
-        update = Update(
-            hasher.marks(change.stamp) + change.hashed, change.cause, holds, tuple(change.release)
-        )
+        stamp = hasher.marks(change.stamp) + change.hashed
+        update = Update(stamp, change.cause, holds, tuple(change.release), change.durable)
         needed = update if update.stamp or holds or update.release else None
         changes = yield from self.ask(self.store.commit, self._cursor(), needed, change.batch)
         if changes is None:

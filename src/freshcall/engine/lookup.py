@@ -132,8 +132,7 @@ class Lookup:
                 return
 
     def _be_current(self) -> Flow[None]:
-        if not self._link.is_current(self.call.monotonic, self.call.wall):
-            yield from self._link.catch_up_unless_down()
+        return self._link.be_current(self.call.monotonic, self.call.wall)
 
     def _is_overtaken(self, cursor: Cursor) -> Flow[bool]:
         """Whether a fetch that began there is bound to fail the check, and so is not worth waiting for."""

@@ -44,7 +44,7 @@ def ask_origin(
 ) -> Flow[Answer]:
     """Never raises what the tool raised. Gives the place back once the function has really ended."""
     tool = call.tool
-    function = tool.parameters.bound_to(tool.function, arguments)
+    function = call.as_written or tool.parameters.bound_to(tool.function, arguments)
     run = Run(function, tool.is_async, call.caller, timeout_of(tool), frame)
     value, error = None, None
     try:

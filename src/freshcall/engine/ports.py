@@ -47,6 +47,8 @@ class Update(Struct, frozen=True):
     cause: str = ""
     holds: tuple[Hold, ...] = ()
     release: tuple[str, ...] = ()
+    durable: bool = True
+    """False for stamps that a dormant hold makes good if the machine loses power."""
 
 
 class Changes(Struct):

@@ -162,4 +162,4 @@ def _for_recheck(call: Read) -> Read:
     tool = call.tool
     copies = deepcopy(tool.parameters.deciding(call.arguments, tool.hidden | tool.policy.ignore))
     options = replace(call.options, fresh=True, is_recheck=True)
-    return replace(call, arguments=call.arguments | copies, options=options, parent=None)
+    return replace(call, arguments=call.arguments | copies, options=options, parent=None, as_written=None)

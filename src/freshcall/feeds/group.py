@@ -24,6 +24,13 @@ class FeedWithTools(Feed, Protocol):
         """Told before it is started, and with None once it is stopped."""
 
 
+def hold_unfollowed(gateway: Gateway, feeds: Iterable[Feed] | None = None) -> None:
+    """Make each feed that nobody runs hold its tags. `Gateway.from_config` does so for those of its file."""
+    with suppress(StoreDown):
+        for feed in configured_feeds(gateway.config) if feeds is None else feeds:
+            gateway.run(board.hold_unless_followed(gateway.engine, feed.name, scope_marks(feed)))
+
+
 class Feeds:
     """Adds the tools that its feeds bring at once. Nothing connects before `start`."""
 
@@ -81,8 +88,7 @@ class Feeds:
                 from freshcall.feeds.stand_in import ask_for_stand_in
 
                 ask_for_stand_in(gateway, wanted.name, max(ttls.values()))
-            for feed in self._feeds.values():
-                gateway.run(board.hold_unless_followed(gateway.engine, feed.name, scope_marks(feed)))
+        hold_unfollowed(gateway, self._feeds.values())
 
     def statuses(self) -> list[FeedStatus]:
         """Of the feeds as this process runs them. It never blocks."""

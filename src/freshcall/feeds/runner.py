@@ -107,7 +107,7 @@ class Runner:
         if backlog.has_gap:
             change = Change(self._scope | backlog.marks, board.gap_in(name), holds)
         else:
-            change = Change(backlog.marks, f"feed {name}", holds)
+            change = Change(backlog.marks, f"feed {name}", holds, durable=False)
         if change.stamp or holds:
             self._gateway.run(engine.link.commit(change))
         if backlog.since is not None:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from freshcall.core.clock import Clock
 from freshcall.engine.steps import Ask, Flow, Run, Signal, Sleep, Step, Together, Wait
 from freshcall.gateway.driver import drive, entered, outcome_of, timed_out
+from freshcall.gateway.store_threads import StoreThreads
 from freshcall.gateway.threads import in_thread
 
 T = TypeVar("T")
@@ -17,7 +18,7 @@ T = TypeVar("T")
 _background: set[asyncio.Task[Any]] = set()
 
 
-async def adrive(flow: Flow[T], clock: Clock, store_blocks: bool) -> T:
+async def adrive(flow: Flow[T], clock: Clock, threads: StoreThreads | None) -> T:
     """A cancellation is held back while the store is asked, so that a flow can always put things in order."""
     reply: Any = None
     error: BaseException | None = None
@@ -31,8 +32,8 @@ async def adrive(flow: Flow[T], clock: Clock, store_blocks: bool) -> T:
             if isinstance(ended, StopIteration):
                 return ended.value  # type: ignore[no-any-return]
             raise
-        if isinstance(step, Ask) and store_blocks:
-            answered = in_thread(partial(step.method, *step.arguments))
+        if isinstance(step, Ask) and threads:
+            answered = threads.ask(step)
             while not answered.is_set:
                 try:
                     await _signalled(answered)
@@ -43,14 +44,14 @@ async def adrive(flow: Flow[T], clock: Clock, store_blocks: bool) -> T:
             error, held_back = held_back, None
         else:
             try:
-                reply, error = await _carry_out(step, clock, store_blocks), None
+                reply, error = await _carry_out(step, clock, threads), None
             except GeneratorExit:
                 raise
             except BaseException as raised:
                 error = raised
 
 
-async def _carry_out(step: Step, clock: Clock, store_blocks: bool) -> Any:
+async def _carry_out(step: Step, clock: Clock, threads: StoreThreads | None) -> Any:
     if isinstance(step, Ask):
         return step.method(*step.arguments)
     if isinstance(step, Run):
@@ -64,10 +65,10 @@ async def _carry_out(step: Step, clock: Clock, store_blocks: bool) -> Any:
                 await _signalled(step.signal)
         return step.signal.is_set
     if isinstance(step, Together):
-        return await asyncio.gather(*(adrive(flow, clock, store_blocks) for flow in step.flows))
+        return await asyncio.gather(*(adrive(flow, clock, threads) for flow in step.flows))
     if step.outlives_loop:
         return in_thread(partial(drive, step.flow, clock))
-    _background.add(task := asyncio.create_task(adrive(step.flow, clock, store_blocks)))
+    _background.add(task := asyncio.create_task(adrive(step.flow, clock, threads)))
     return task.add_done_callback(_background.discard)
 
 

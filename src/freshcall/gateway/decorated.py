@@ -106,6 +106,12 @@ def decorated(gateway: "Gateway", tool: Tool[Any], options: Options = NO_OPTIONS
     if is_method and options is not NO_OPTIONS:
         bind = partial(_bind_method, tool)
 
+    is_rewritten = getattr(tool.policy, "bucket", None) or getattr(tool.policy, "pass_id_as", None)
+
+    def written(call: Call[Any], args: Any, kwargs: Any) -> Call[Any]:
+        call.as_written = None if is_rewritten else partial(tool.function, *args, **kwargs)
+        return call
+
     def blocking(*args: Any, **kwargs: Any) -> Any:
         engine = gateway.engine
         call = engine.begin(tool, bind(*args, **kwargs), None, plain)
@@ -116,7 +122,7 @@ def decorated(gateway: "Gateway", tool: Tool[Any], options: Options = NO_OPTIONS
             pass  # the flow says why
         if _is_under_way(call):
             return tool.function(*args, **kwargs)
-        return gateway.run(engine.perform(call)).value
+        return gateway.run(engine.perform(written(call, args, kwargs))).value
 
     async def awaitable(*args: Any, **kwargs: Any) -> Any:
         engine = gateway.engine
@@ -128,12 +134,12 @@ def decorated(gateway: "Gateway", tool: Tool[Any], options: Options = NO_OPTIONS
             pass  # the flow says why
         if _is_under_way(call):
             return await tool.function(*args, **kwargs)
-        return (await gateway.arun(engine.perform(call))).value
+        return (await gateway.arun(engine.perform(written(call, args, kwargs)))).value
 
     def call(*args: Any, **kwargs: Any) -> Any:
         arguments = _bind_method(tool, *args, **kwargs) if is_method else bind(*args, **kwargs)
         perform = gateway.aperform if tool.is_async else gateway.perform
-        return perform(gateway.engine.begin(tool, arguments, None, options))
+        return perform(written(gateway.engine.begin(tool, arguments, None, options), args, kwargs))
 
     def using(*, receipt: Receipts = None, operation_id: str | None = None, fresh: bool = False) -> Any:
         operation_id = options.operation_id if operation_id is None else operation_id

@@ -14,7 +14,7 @@ from freshcall.core.clock import Clock
 from freshcall.core.errors import ConfigError, StoreDown, StoreUnavailable
 from freshcall.core.limits import Limits
 from freshcall.core.policy import Hook, Policy, ReadPolicy, WritePolicy
-from freshcall.core.policy_fields import as_count, as_texts, build_policy, one_of, positive_seconds
+from freshcall.core.policy_fields import as_count, as_texts, build_policy, imported, one_of, positive_seconds
 from freshcall.core.quantities import Duration
 from freshcall.core.result import Result
 from freshcall.engine import purging, rollout
@@ -98,7 +98,11 @@ class Gateway(Conduit):
         """`overrides` are the constructor's arguments."""
         config = path if isinstance(path, Config) else load_config(path)
         with located(config.path):
-            return cls(overrides.pop("name", config.name), config=config, **overrides)
+            gateway = cls(overrides.pop("name", config.name), config=config, **overrides)
+        # A command passes a Config, and sees to the feeds itself.
+        if config is not path and config.sections.get("feeds") and not Gateway.stand_in:
+            imported("freshcall.feeds.group:hold_unfollowed")(gateway)
+        return gateway
 
     def read(
         self, *, name: str | None = None, upstream: str | None = None, **policy: Unpack[ReadFields]

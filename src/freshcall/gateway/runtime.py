@@ -13,6 +13,7 @@ from freshcall.core.log import warn
 from freshcall.engine.engine import Engine
 from freshcall.engine.steps import Flow
 from freshcall.gateway.driver import drive
+from freshcall.gateway.store_threads import StoreThreads
 
 T = TypeVar("T")
 
@@ -27,6 +28,7 @@ class Runtime:
         self._clock, self._store = engine.link.clock, engine.link.store
         self._keeper: Thread | None = None
         self._starting = Lock()
+        self._threads = self._store_threads()
         _live.add(self)
 
     def run(self, flow: Flow[T]) -> T:
@@ -37,7 +39,7 @@ class Runtime:
     def arun(self, flow: Flow[T]) -> Coroutine[Any, Any, T]:
         if self._keeper is None:
             self._start_keeper()
-        return _async_driver()(flow, self._clock, self._store.blocks)  # type: ignore[no-any-return]
+        return _async_driver()(flow, self._clock, self._threads)  # type: ignore[no-any-return]
 
     def close(self) -> None:
         """Hand the store what it is still owed, and let go of it until the next call."""
@@ -50,6 +52,9 @@ class Runtime:
                 )
         self._store.close()
 
+    def _store_threads(self) -> StoreThreads | None:
+        return StoreThreads(16 if self._store.is_remote else 2) if self._store.blocks else None
+
     def _start_keeper(self) -> None:
         with self._starting:
             if self._keeper is None:
@@ -59,7 +64,7 @@ class Runtime:
                 self._keeper.start()
 
     def _forget_parent(self) -> None:
-        self._keeper, self._starting = None, Lock()
+        self._keeper, self._starting, self._threads = None, Lock(), self._store_threads()
         self.engine.forget_parent()
 
 

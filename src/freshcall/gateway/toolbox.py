@@ -197,7 +197,7 @@ def _check_kind(function: Callable[..., Any], is_read: bool) -> None:
     if is_async(inspect.unwrap(function)) and not is_async(function):
         raise ConfigError(
             "a plain def wraps this async function, so there is no telling whether it will be awaited; "
-            "put freshcall's decorator beneath that one"
+            "put freshcall's decorator beneath that one, or on a def of your own that calls it"
         )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from freshcall.core.errors import StoreDown, WrongStore
 from freshcall.engine.ports import Batch, Changes, Cursor, Store, Update
 
 _OF_THE_LEDGER = ("read", "search", "weakness")
@@ -28,6 +29,14 @@ class SplitStore:
             getattr(self._ledger, name)()
 
         return run
+
+    def agree(self, name: str, value: str, replace: bool) -> str:
+        try:
+            self._ledger.read([])  # so that a ledger that can never work fails at start too
+        except StoreDown as error:
+            if isinstance(error, WrongStore):
+                raise
+        return self._cache.agree(name, value, replace)
 
     def commit(self, cursor: Cursor, update: Update | None, batch: Batch | None) -> Changes | None:
         changes = self._cache.commit(cursor, update, None) if update else self._cache.catch_up(cursor)

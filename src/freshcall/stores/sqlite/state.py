@@ -66,7 +66,7 @@ class StateFile:
             changes.released = released
             return changes
 
-        is_durable = bool((update and update.stamp) or (batch and batch.durable))
+        is_durable = bool((update and update.stamp and update.durable) or (batch and batch.durable))
         wait = LONG_WAIT if update or is_durable else SHORT_WAIT
         return self.writer.run(write, wait, "durable" if is_durable else "write")
 
