@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import mcp_types as types
@@ -133,6 +134,24 @@ async def test_a_user_approves_a_write(http, version):
 
     async with mcp_client(http.url, ANN, version, elicitation_callback=approve) as client:
         assert status(await client.call_tool("refund", {"amount": 5})) == "executed"
+
+
+def test_an_answer_reaches_the_replica_that_asked(tmp_path):
+    store = f"sqlite:///{tmp_path}/store.db"
+    with served(store=store) as asking, served(store=store) as other:
+        headers = open_session(asking, ANN, {"elicitation": {}})
+        _, body = mcp_request("tools/call", {"name": "refund", "arguments": {"amount": 5}}, HANDSHAKE)
+        with asking.stream("POST", "/mcp", headers=headers, json=body) as response:
+            events = (json.loads(line[5:]) for line in response.iter_lines() if line.startswith("data:"))
+            question = {"jsonrpc": "2.0", "id": next(events)["id"]}
+            bobs = open_session(other, bearer("bob"))
+            other.post("/mcp", headers=bobs, json=question | {"result": {"action": "decline"}})
+            accepted = {"action": "accept", "content": {"typed": "hunter2"}}
+            assert (
+                other.post("/mcp", headers=headers, json=question | {"result": accepted}).status_code == 202
+            )
+            assert next(events)["result"]["_meta"]["freshcall/result"]["status"] == "executed"
+        assert not any(b"hunter2" in file.read_bytes() for file in tmp_path.iterdir())
 
 
 def test_sessions_are_bounded_and_a_dropped_one_carries_on(http, monkeypatch):

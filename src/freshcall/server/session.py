@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import Any
 
 from mcp.server.connection import Connection
-from mcp.server.lowlevel.server import Server
 from mcp.server.runner import ServerRunner
 from mcp.shared.exceptions import MCPError
 from mcp_types import INVALID_REQUEST
@@ -15,10 +14,12 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from freshcall.core.caller import Caller
-from freshcall.core.hashing import random_token
+from freshcall.core.errors import StoreDown
 from freshcall.mcp.client import Client
+from freshcall.mcp.front import Front
 from freshcall.mcp.peer import Message
 from freshcall.mcp.wire import Json
+from freshcall.server.answers import Answers
 from freshcall.server.exchange import Emit, Exchange, Responder, notification
 from freshcall.server.session_ids import Handshake
 
@@ -27,7 +28,7 @@ _UNKNOWN_CLIENT = {"name": "unknown", "version": ""}
 
 
 class Session:
-    def __init__(self, server: Server[Any], given_id: str, caller: Caller, earlier: Handshake | None) -> None:
+    def __init__(self, front: Front, given_id: str, caller: Caller, earlier: Handshake | None) -> None:
         """With `earlier`, the handshake has already taken place."""
         self.id, self.owner = given_id, (caller.tenant, caller.user)
         self.header = b"mcp-session-id", given_id.encode()
@@ -38,7 +39,8 @@ class Session:
             else Connection.for_loop(self)
         )
         self.connection.session_id = given_id
-        self._runner = ServerRunner(server, self.connection, None)
+        self._runner = ServerRunner(front.server, self.connection, None)
+        self._answers = Answers(front.catalog.gateway, given_id)
         self._calls: dict[Responder, object] = {}
         self._questions: dict[object, asyncio.Future[Message]] = {}
         self._unsent: asyncio.Queue[Json] = asyncio.Queue(_MOST_UNSENT)
@@ -64,6 +66,11 @@ class Session:
         if message.method is None:
             if answered := self._questions.pop(message.id, None):
                 answered.set_result(message)
+            else:
+                try:
+                    await self._answers.pass_on(message)
+                except StoreDown:
+                    return await Response(status_code=503)(scope, receive, send)
         elif message.method == "notifications/cancelled":
             for call in [call for call, its_id in self._calls.items() if its_id == params.get("requestId")]:
                 call.cancel()
@@ -114,12 +121,11 @@ class Session:
             self._unsent.put_nowait(message)
 
     async def _ask(self, emit: Emit, method: str, params: Mapping[str, Any] | None) -> Json:
-        # Random, because two replicas may ask one client at once, and must not take each other's answers.
-        question_id = random_token()
+        question_id = self._answers.new_question_id()
         answered = self._questions[question_id] = asyncio.get_running_loop().create_future()
         try:
             await emit(notification(method, params) | {"id": question_id})
-            answer = await asyncio.shield(answered)
+            answer = await self._answers.wait_for(question_id, answered)
         finally:
             self._questions.pop(question_id, None)
         if answer.error:

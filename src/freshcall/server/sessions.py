@@ -88,7 +88,7 @@ class Sessions:
 
     def _start(self, given_id: str, caller: Caller, earlier: Handshake | None) -> Session:
         self._make_room()
-        session = self._open[given_id] = Session(self._front.server, given_id, caller, earlier)
+        session = self._open[given_id] = Session(self._front, given_id, caller, earlier)
         return session
 
     def _make_room(self) -> None:
