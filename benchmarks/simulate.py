@@ -58,7 +58,7 @@ def main():
         records = worlds.chat(worlds.Library(seed=0).talks(150))
     with tempfile.TemporaryDirectory() as folder:
         log, policy, rows = Path(folder, "log.jsonl.gz"), options.policy, []
-        for copies in (1, 10, 100):
+        for copies in (3, 30):
             write_copies(records, copies, log)
             if not policy:
                 cost("-m", "freshcall", "simulate", log, "--suggest", policy := Path(folder, "policy.toml"))

@@ -87,6 +87,13 @@ def test_a_shared_identifier_is_kept_though_no_change_was_seen(suggested):
     assert rules["tweak"]["changes"] == ["item:{item_id}"]
 
 
+@pytest.mark.parametrize(("write", "changes"), [("edit_item", ["item:{item_id}"]), ("notify", [])])
+def test_repeats_clear_a_shared_identifier_unless_the_names_share_a_noun_too(suggested, write, changes):
+    reads = [get(number) for number in range(3)]
+    steps = [*reads, Step(write, {"item_id": "item1"}, "ok")] * 12
+    assert tools(suggested(steps))[write]["changes"] == changes
+
+
 def test_both_ends_of_a_transfer_are_tagged(suggested):
     balances, steps = dict.fromkeys(range(6), 0), []
     for turn in range(12):

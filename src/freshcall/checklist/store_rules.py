@@ -32,7 +32,7 @@ def findings(facts: Survey) -> Iterator[Finding]:
         fix = 'Use store = "sqlite:///state.db" on one machine, or Redis on several.'
         yield Finding("store", level if ledger == "memory://" else "warning", "store", problem, fix)
     elif has_writes and (file := sqlite_path(ledger)) and _is_temporary(file):
-        problem = f"The ledger is in a temporary folder ({file.parent}), which may be emptied."
+        problem = f"The ledger is in a temporary folder ({file.resolve().parent}), which may be emptied."
         yield Finding("store", "warning", "store", problem, "Move it to a folder that lasts.")
 
 

@@ -105,7 +105,9 @@ class Causes:
             else:
                 is_likely = has_one_argument or sounds_like_identifier(names[0]) or names[0] == link.write
             against = (self._reach(actor, link) & self._unchanged) - self._reached(actor, links)
-            if is_likely and link not in links and len(against) < ENOUGH_TO_CLEAR:
+            # No log clears `edit_order` of changing that order's `get_order`: its data may have been reset.
+            is_evident = not is_in_result(link.read) and share_a_subject(self._read, actor.tool)
+            if is_likely and link not in links and (is_evident or len(against) < ENOUGH_TO_CLEAR):
                 links.append(link)
 
     def _explain(
