@@ -6,9 +6,11 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from datetime import date, datetime
 from functools import wraps
 from pathlib import Path
+from random import Random
 
 import pytest
 from pydantic import HttpUrl, SecretStr
@@ -16,9 +18,9 @@ from pydantic import HttpUrl, SecretStr
 from freshcall import Caller, Gateway, acting_as, current_caller
 from freshcall.core.errors import NoCaller
 from freshcall.testing import FakeClock
-from tests.faults import unpluggable
+from tests.faults import eventually, unpluggable
 from tests.integrations import crashing
-from tests.integrations.script import GUARDED, POLICIES, READ, call
+from tests.integrations.script import GUARDED, POLICIES, READ, Shop, call
 
 pytestmark = pytest.mark.anyio
 
@@ -313,6 +315,43 @@ async def test_tools_of_one_name_that_hold_different_handles_share_nothing(frame
     assert [(await host.run("ann", look()))[0].text for host in hosts] == ["east", "west"]
 
 
+async def test_naming_the_upstream_lets_such_tools_share(framework, gateway):
+    hosts = [framework(gateway, Shop().tools, upstream="orders") for _ in range(2)]
+    _, second = [(await host.run("ann", look()))[0] for host in hosts]
+    assert "Reused result from orders" in second.text
+
+
+async def test_a_write_is_confirmed_through_the_agents_own_read(framework, gateway, shop):
+    confirm = {"read": "get_order", "when": "state == 'refunded 1 times'"}
+    host = framework(gateway, shop.tools, POLICIES | {"refund": POLICIES["refund"] | {"confirm": confirm}})
+    (reply,) = await host.run("ann", refund())
+    assert "[freshcall] Confirmation: reported." in reply.text
+
+
+async def test_a_hit_is_refreshed_behind_the_run(framework, gateway, shop, clock):
+    host = framework(gateway, shop.tools, {"get_order": READ | {"refresh_ahead": 10, "timeout": 60}})
+
+    def later(replies):
+        clock.advance(25)
+        return look()
+
+    _, hit = await host.run("ann", look(), later)
+    await asyncio.to_thread(eventually, lambda: shop.runs["get_order"] == 2)
+    assert hit.is_hit
+
+
+async def test_in_any_order_of_calls_a_read_shows_every_earlier_write(framework, gateway, shop):
+    host, chance, expected, hits = framework(gateway, shop.tools), Random(7), Counter(), 0
+    for _ in range(5):
+        calls = [chance.choice([look, look, look, refund])(chance.choice(["A1", "A2"])) for _ in range(5)]
+        replies = await host.run(chance.choice(["ann", "bob"]), *calls)
+        for (name, arguments, _), reply in zip(calls, replies, strict=True):
+            expected[order := arguments["order_id"]] += name == "refund"
+            assert name == "refund" or f"refunded {expected[order]} times" in reply.text
+            hits += reply.is_hit
+    assert hits and shop.refunded == expected
+
+
 def get_order(order_id: str) -> str:
     """Look up an order."""
     return "packed"
@@ -378,6 +417,18 @@ async def test_a_decorator_gives_the_adapter_its_policy_and_the_call_counts_once
     _, hit, done, after = await host.run("ann", look(), look(), refund_with_receipt, look())
     assert hit.is_hit and "refund number 1" in done.text and "refunded 1 times" in after.text
     assert len([*gateway.operations.find()]) == 1 and shop.runs == {"get_order": 2, "refund": 1}
+
+
+async def test_an_operator_undoes_an_agents_write_through_a_decorated_tool(framework, gateway, shop):
+    @gateway.write()
+    def charge(order_id: str) -> None:
+        shop.refunded[order_id] -= 1
+
+    host = framework(gateway, decorated_tools(gateway, shop, undo={"write": "charge"}), None)
+    await host.run("ann", refund())
+    (operation,) = gateway.operations.find()
+    gateway.operations.undo(operation.id)
+    assert shop.runs["refund"] == 1 and shop.refunded["A1"] == 0
 
 
 async def test_a_hit_does_not_skip_a_decorator_above_freshcalls(framework, gateway, shop):

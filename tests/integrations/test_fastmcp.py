@@ -2,6 +2,7 @@
 
 import pytest
 from fastmcp import Client, Context, FastMCP
+from fastmcp.dependencies import Depends
 from fastmcp.exceptions import ToolError
 from fastmcp.server.auth import require_scopes
 from fastmcp.server.dependencies import get_http_headers
@@ -118,6 +119,19 @@ async def test_a_transformed_tool_counts_as_taking_context(gateway):
     host = Server(gateway, [renamed], {"notes": READ | {"share": "public"}})
     for user in ("ann", "bob"):
         assert user in (await host.run(user, call("notes", topic="x")))[0].text
+
+
+async def test_tools_of_one_name_with_different_dependencies_share_nothing(gateway):
+    def tool_over(name):
+        database = Depends(lambda: name)
+
+        def get_order(order_id: str, database: str = database) -> str:
+            return database
+
+        return get_order
+
+    hosts = [Server(gateway, [tool_over(it)], {"get_order": READ | {"vary": []}}) for it in ("east", "west")]
+    assert [(await host.run("ann", look()))[0].text for host in hosts] == ["east", "west"]
 
 
 async def test_a_mounted_servers_tools_are_reused(shop):

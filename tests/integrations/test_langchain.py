@@ -13,6 +13,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.runtime import get_runtime
 from langgraph.types import Command, interrupt
 
+from freshcall import Caller, acting_as
+from freshcall.integrations.langchain import Freshcall
 from tests.integrations.on_langchain import THREAD, Awaiting, Blocking, OwnGraph
 from tests.integrations.script import GUARDED, POLICIES, READ, Script, Visitor, call
 
@@ -234,6 +236,22 @@ async def test_a_result_that_goes_straight_to_the_user_has_no_notes(gateway, sho
         await host.invoke(host.graph(Script([call("get_order", order_id="A1")])), "ann") for _ in "12"
     ]
     assert hit["messages"][-1].content == miss["messages"][-1].content and shop.runs["get_order"] == 1
+
+
+async def test_without_a_function_the_caller_is_whoever_is_acting(gateway, shop):
+    host = Blocking(None, shop.tools, inner=[Freshcall(gateway, policies=POLICIES)])
+    for user in ("ann", "bob", "ann"):
+        with acting_as(Caller("acme", user)):
+            await host.run("", call("get_order", order_id="A1"))
+    assert shop.runs["get_order"] == 2
+
+
+async def test_a_function_that_gives_no_caller_is_named(gateway, shop):
+    with pytest.raises(TypeError, match="caller is a function"):
+        Freshcall(gateway, Caller("acme", "ann"))
+    host = Blocking(None, shop.tools, inner=[Freshcall(gateway, lambda run: run.context.user)])
+    with pytest.raises(TypeError, match="must return a Caller, not a str"):
+        await host.run("ann", call("get_order", order_id="A1"))
 
 
 async def test_an_unknown_tool_is_the_frameworks_to_answer(framework, gateway, shop):

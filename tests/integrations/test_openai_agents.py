@@ -72,6 +72,13 @@ async def test_a_result_that_ends_the_run_is_the_tools_own(gateway, shop):
     assert shop.runs["get_order"] == 1
 
 
+async def test_a_typed_result_stays_json(gateway):
+    typed = function_tool(lambda: {"of": "ann"}, name_override="notes", output_type=Notes)
+    (bare,) = await Agents(None, [typed]).run("ann", call("notes"))
+    miss, hit = await Agents(gateway, [typed], {"notes": READ}).run("ann", call("notes"), call("notes"))
+    assert miss.text == bare.text == '{"of":"ann"}' and hit.text.startswith(bare.text)
+
+
 async def test_a_hand_off_happens_each_time_and_the_next_agent_shares_the_cache(gateway, shop):
     host, look = Agents(gateway, shop.tools, {"*": READ}), lambda: call("get_order", order_id="A1")
     for _ in range(2):

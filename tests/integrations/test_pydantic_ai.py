@@ -11,6 +11,7 @@ from pydantic_ai import (
     ModelRetry,
     RunContext,
     ToolReturn,
+    WrapperToolset,
 )
 from pydantic_ai.capabilities import AbstractCapability
 
@@ -87,6 +88,23 @@ async def test_a_toolsets_tools_go_by_the_name_that_the_model_sees(gateway, shop
         .run("Go.", deps=Visitor("ann"))
     )
     assert script.replies[1].is_hit
+
+
+async def test_a_hit_does_not_skip_another_capabilitys_toolset(gateway, shop):
+    seen = []
+
+    class Guarded(WrapperToolset):
+        async def call_tool(self, name, *arguments):
+            seen.append(name)
+            return await super().call_tool(name, *arguments)
+
+    class Guard(AbstractCapability):
+        def get_wrapper_toolset(self, toolset):
+            return Guarded(toolset)
+
+    script = Script([call("get_order", order_id="A1") for _ in range(2)])
+    await Pydantic(gateway, shop.tools).agent(script, [Guard()]).run("Go.", deps=Visitor("ann"))
+    assert script.replies[1].is_hit and len(seen) == 2
 
 
 async def test_a_request_to_retry_is_not_reused(gateway, shop):

@@ -26,6 +26,8 @@ def _is_plain(value: Any, seen: set[int]) -> bool:
         closed_over = [cell.cell_contents for cell in value.__closure__ or ()]
     except ValueError:  # not assigned yet
         return False
+    if "<locals>" in value.__qualname__:  # a factory can also hand it over in a default, such as `Depends`
+        closed_over += [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
     return all(_is_plain(each, seen) for each in closed_over)
 
 

@@ -1,7 +1,6 @@
 """FastMCP: a server middleware. Clients see what they would see through the MCP proxy."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 from fastmcp.exceptions import ToolError, ValidationError
@@ -87,7 +86,7 @@ class Freshcall(Middleware):
         assert session
         server = session.fastmcp
         for later in server.middleware[server.middleware.index(self) + 1 :]:
-            if _sees_calls(type(later)):
+            if _sees_calls(later):
                 raise ToolError(
                     f"Add freshcall's middleware after {type(later).__name__}, which a hit would skip."
                 )
@@ -141,10 +140,9 @@ class Freshcall(Middleware):
         return self._adapter.roster.member(tool.name, owner, described)
 
 
-@cache
-def _sees_calls(kind: type) -> bool:
+def _sees_calls(middleware: Middleware) -> bool:
     hooks = ("__call__", "on_message", "on_request", "on_call_tool")
-    return any(getattr(kind, hook, None) is not getattr(Middleware, hook) for hook in hooks)
+    return any(getattr(type(middleware), hook, None) is not getattr(Middleware, hook) for hook in hooks)
 
 
 def _promised(tool: Tool, member: Member) -> Any:

@@ -171,13 +171,11 @@ class _Toolset(WrapperToolset[Any]):
         return adapter.acknowledged(result)
 
     def _offered(self, tool: ToolsetTool[Any], member: Member) -> _Tool:
-        definition, validator = tool.tool_def, tool.args_validator
+        definition = tool.tool_def
+        validator: Any = _Validator(tool.args_validator, member) if member.schema else tool.args_validator
         if member.schema:
             schema = shown.schema_for_model(member.tool, definition.parameters_json_schema)
-            definition, validator = (
-                replace(definition, parameters_json_schema=schema),
-                _Validator(validator, member),
-            )
+            definition = replace(definition, parameters_json_schema=schema)
         return _Tool(
             toolset=tool.toolset,
             tool_def=definition,

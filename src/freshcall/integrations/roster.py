@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextvars import ContextVar
 from difflib import get_close_matches
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
@@ -125,9 +126,13 @@ class Roster:
             home=decorated.home if decorated else toolbox.home_of(function or type(owner), is_read),
             policy=policy,
             dialect=self._dialect,
+            code=function,
         )
-        if listed and not isinstance(listed.dialect, FrameworkDialect):
-            toolbox.tools[name] = listed  # the name stays with a tool that runs anywhere
+        if isinstance(tool, ReadTool):  # one that is built anew for each request keeps its entries in memory
+            equal = toolbox.attached.setdefault(ReadTool, WeakValueDictionary())
+            tool = equal.setdefault((tool.identity, is_async, decorated, self._setting), tool)
+        # The name stays with a tool that runs anywhere.
+        toolbox.tools[name] = listed if listed and not isinstance(listed.dialect, FrameworkDialect) else tool
         for rule in self._inline.rules():
             write = rule.policy
             if isinstance(tool, ReadTool) and isinstance(write, WritePolicy) and name in write.receipt_from:
