@@ -45,6 +45,32 @@ class TestWhatAFunctionCarries:
         with pytest.raises(Refused, match="other arguments"):
             second.using(operation_id="op")(5)
 
+    def test_nor_is_one_that_a_factory_made_for_another_account(self, gateway):
+        def charger(account):
+            return gateway.write(name="charge")(lambda cents: account).using(operation_id="op")
+
+        assert [charger("A").call(5).status for _ in range(2)] == ["executed", "replayed"]
+        with pytest.raises(Refused, match="other arguments"):
+            charger("B")(5)
+
+    def test_a_read_that_is_made_for_each_request_hits_while_its_handle_is_the_same(self):
+        gateway = Gateway("shop")
+
+        def reader(db):
+            return gateway.read(ttl=9, name="read")(lambda: db.query())
+
+        first, second = Connection(), Connection()
+        statuses = [reader(db).call().status for db in (first, first, second, second)]
+        assert statuses == ["miss", "hit", "miss", "hit"]
+
+    def test_a_write_with_a_handle_can_be_undone_by_one_without(self, gateway):
+        gateway.write(name="refund")(lambda cents: -cents)
+        gateway.write(name="refund_on", inject="db")(lambda db, cents: -cents)
+        pay = gateway.write(name="pay", inject="db", undo="refund")(lambda db, cents: cents)
+        assert gateway.operations.undo(pay.call(Connection(), 5).operation_id).value == -5
+        with pytest.raises(ConfigError, match="needs the handle 'db'"):
+            gateway.write(name="pay_on", inject="db", undo="refund_on")(lambda db, cents: cents)
+
     def test_a_handle_among_the_arguments_does_not_hide_a_retry(self, gateway):
         pay = gateway.write(name="pay")(lambda db, cents: raising(TimeoutError())())
         with pytest.raises(TimeoutError):

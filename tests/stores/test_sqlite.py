@@ -227,13 +227,21 @@ def test_different_secrets_fail_at_start(start):
             start(secret=other)
 
 
-def test_a_setting_from_the_environment_is_part_of_the_version(tmp_path):
-    source = """
+@pytest.mark.parametrize(
+    "fetching",
+    [
+        "URL = os.environ['ORIGIN']\ndef fetch(): return URL",
+        "def fetch(): return os.getenv('ORIGIN')",
+        "import httpx2\nclient = httpx2.Client(base_url='//' + os.environ['ORIGIN'])\n"
+        "def fetch(): return client.base_url.host",
+    ],
+)
+def test_a_setting_from_the_environment_is_in_the_key(tmp_path, fetching):
+    source = f"""
 import os
-URL = os.environ["ORIGIN"]
-def fetch(): return URL
 @gateway.read(ttl=60)
 def read(): return fetch()
+{fetching}
 print(read.call().status, read())
 """
     seen = [run(tmp_path / "a.py", source, env=os.environ | {"ORIGIN": each}) for each in "xyx"]

@@ -25,6 +25,10 @@ class Unfaithful(FreshcallError):
     """A value cannot be keyed or stored so that it comes back the same."""
 
 
+class PastLimit(Unfaithful):
+    """It is too large or too deep."""
+
+
 class StoreDown(FreshcallError):
     """A store failed or was too slow. What it was asked to do may or may not have happened."""
 

@@ -18,7 +18,7 @@ import msgspec
 from msgspec.msgpack import Decoder, Encoder, Ext
 
 from freshcall.core import classes
-from freshcall.core.errors import Unfaithful
+from freshcall.core.errors import PastLimit, Unfaithful
 
 SCALARS: frozenset[type] = frozenset({str, int, float, bool, bytes, type(None)})
 
@@ -66,7 +66,7 @@ def pack(value: object, *, size: int = sys.maxsize, depth: int = 200, canonical:
     except RuntimeError as error:  # too deep for the stack, or changed by another thread meanwhile
         raise Unfaithful(f"a value that could not be walked ({type(error).__name__})") from None
     if len(packed) > size:
-        raise Unfaithful(f"over {size:,} bytes")
+        raise PastLimit(f"over {size:,} bytes")
     return packed
 
 
@@ -140,9 +140,9 @@ class _Packer:
     def _is_flat(self, items: Collection[Any], depth: int) -> bool:
         self._items_left -= len(items)
         if self._items_left < 0:
-            raise Unfaithful(f"over {self._size:,} bytes")
+            raise PastLimit(f"over {self._size:,} bytes")
         if depth > self._depth:
-            raise Unfaithful(f"nested deeper than {self._depth} levels")
+            raise PastLimit(f"nested deeper than {self._depth} levels")
         return self._scalars.issuperset(map(type, items))
 
     def _unordered(self, trees: Iterable[Any]) -> list[Any]:

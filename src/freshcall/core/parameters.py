@@ -7,7 +7,7 @@ from hashlib import blake2b
 from itertools import takewhile
 from typing import Any
 
-from freshcall.core.errors import BadArguments, Unfaithful
+from freshcall.core.errors import BadArguments, PastLimit, Unfaithful
 from freshcall.core.limits import Limits
 from freshcall.core.packing import SCALARS, encode_sorted, pack
 
@@ -53,13 +53,19 @@ class Parameters:
     def key_maker(self, left_out: Collection[str], limits: Limits) -> Callable[[Arguments], bytes]:
         """A function from arguments to their key, which raises `Unfaithful` and names the argument."""
         implied, constant, size, depth = self.implied, self.constant, limits.argument_size, limits.depth + 1
+        past_limits = (
+            f"arguments over {size:,} bytes, or nested deeper than {limits.depth} levels (see limits)"
+        )
 
         def canonical(arguments: Arguments) -> bytes:
             try:
                 return pack(arguments, size=size, depth=depth, canonical=True)
+            except PastLimit:
+                raise PastLimit(past_limits) from None
             except Unfaithful as error:
                 name = next((name for name, value in arguments.items() if not _keyable(value, depth)), None)
-                raise Unfaithful(f"argument {name!r} is {error}" if name else f"arguments {error}") from None
+                advice = "list a handle in inject=[...] to leave it out of the key"
+                raise Unfaithful(f"argument {name!r} is {error}; {advice}") from None
 
         def key(arguments: Arguments) -> bytes:
             if implied or left_out or constant:
@@ -76,7 +82,7 @@ class Parameters:
             if len(packed) <= _LONGEST_PLAIN_KEY and len(packed) <= size:
                 return packed
             if len(packed) > size:
-                raise Unfaithful(f"arguments over {size:,} bytes")
+                raise PastLimit(past_limits)
             return b"#" + blake2b(packed, digest_size=32).digest()
 
         return key

@@ -75,7 +75,7 @@ class Engine:
         self.oversight = Oversight(self.desk, self.begin)
         self.counters = counters
         self.observers: list[Observer] = []
-        self._default = caller and DefaultCaller(caller)
+        self._default = DefaultCaller(caller) if caller else None
         self._clock = clock
         self._authorize = authorize
         self._may_recall = mode == "on" and not (authorize and is_async(authorize))
@@ -83,7 +83,7 @@ class Engine:
 
     @property
     def default_caller(self) -> Caller | None:
-        return self._default and self._default.unless(None)
+        return self._default.unless(None) if self._default else None
 
     def begin(
         self, tool: Any, arguments: Arguments, caller: Caller | None = None, options: Options = NO_OPTIONS
@@ -105,9 +105,7 @@ class Engine:
                 scope = caller.scopes.get(tool.sharing) or caller.scope(tool.sharing)
                 call.key = (tool, scope, tool.key_of(arguments), options.variant)
             except Unfaithful as error:
-                call.unkeyable = (
-                    f"not keyable: {error}; list a handle in inject=[...] to leave it out of the key"
-                )
+                call.unkeyable = f"not keyable: {error}"
         return call
 
     def recall(self, call: Read) -> Kept | None:

@@ -40,6 +40,11 @@ def related(
         names = [tool.name for tool in tools.values() if isinstance(tool, kind)]
         what = "write" if kind is WriteTool else "read"
         raise ConfigError(f"{write.name}: {field}: there is no {what} {name!r}; {suggestion(name, names)}")
+    if field == "undo" and (handles := other.policy.inject.intersection(other.parameters.required)):
+        raise ConfigError(
+            f"{write.name}: undo: {name} needs the handle {min(handles)!r}, which no record can hold; "
+            "name a write that gets its handles by itself"
+        )
     place, left_out = f"{write.name}: {field}", other.hidden | other.policy.ignore
     return other, resolve_binding(place, binding, name, other.parameters, left_out, write.parameters)
 

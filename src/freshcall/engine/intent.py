@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from freshcall.core import marks
-from freshcall.core.errors import BadArguments, Unfaithful
+from freshcall.core.errors import BadArguments, PastLimit, Unfaithful
 from freshcall.core.hashing import fingerprint, random_token, spelled_out
 from freshcall.core.marks import Mark
 from freshcall.core.operation import Operation, State
@@ -98,9 +98,10 @@ class Intent:
             return fingerprint(tool.identity + pack(arguments, canonical=True))
         except Unfaithful as error:
             if self.needs_ledger:
+                advice = " List handles such as `self` or a connection in inject=[...]."
                 raise BadArguments(
-                    f"{tool.name} did not run: a repeat could not be recognised: its arguments hold "
-                    f"{error}. List handles such as `self` or a connection in inject=[...]."
+                    f"{tool.name} did not run: a repeat could not be recognised: an argument is {error}."
+                    + advice * (not isinstance(error, PastLimit))
                 ) from None
             return fingerprint(tool.identity + packed_by_name(arguments))  # enough to stop a blind retry
 

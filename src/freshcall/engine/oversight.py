@@ -131,7 +131,7 @@ class Oversight:
             raise OperationConflict(
                 f"The arguments of {operation.id} are not on record, and `{field}` needs them."
             )
-        arguments = tool.parameters.complete(unpack_loosely(operation.arguments))
+        arguments = tool.parameters.defaults | unpack_loosely(operation.arguments)
         return self._begin(tool, arguments, Caller(**unpack_loosely(operation.caller)))
 
     def _labels(self, query: Query) -> list[str]:

@@ -100,7 +100,7 @@ def follow_demotion(records: Records, call: Read) -> Flow[None]:
 
 def demotion_key(records: Records, tool: ReadTool) -> str:
     """By identity, so that a new policy or version starts with a clean record."""
-    return records.name("demoted", tool.identity)
+    return records.name("demoted", tool.declaration)
 
 
 def count_violation(link: Link, call: Read, seen: Observation, value: object) -> Flow[None]:

@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from msgspec.structs import asdict
@@ -19,6 +20,7 @@ from freshcall.core.policy import Policy, ReadPolicy, Undeclared, WritePolicy
 from freshcall.core.policy_checks import check_policy
 from freshcall.core.redaction import Redaction
 from freshcall.core.result import Source
+from freshcall.core.surroundings import constants_of, surroundings_of
 from freshcall.core.tags import Template
 from freshcall.core.versions import version_of
 from freshcall.engine.gate import Upstream
@@ -46,6 +48,7 @@ class Tool(Generic[P]):
         home: str = "",
         description: str = "",
         schema: Mapping[str, Any] | None = None,
+        code: Any = None,
     ) -> None:
         check_policy(policy, parameters)
         self.name = name
@@ -59,6 +62,8 @@ class Tool(Generic[P]):
         self.dialect = dialect
         self.home = home
         """Tells apart tools that are alike in all else, such as those of two unrelated programs."""
+        self.code = code
+        """The user's Python function, if the tool is one or stands for one."""
         self.description = description
         self.schema = schema
         """Of its arguments; None for a Python function, whose signature says it."""
@@ -97,7 +102,13 @@ class ReadTool(Tool[ReadPolicy]):
             field: _stable(value) for field, value in asdict(policy).items() if field not in _NOT_IN_KEY
         }
         described = [self.upstream.name, self.name, self.version, self.home, declared]
-        self.identity = fingerprint(pack(described, canonical=True))
+        self.declaration = fingerprint(pack(described, canonical=True))
+
+    @cached_property
+    def identity(self) -> str:
+        """Taken at first use, when its module has run to the end."""
+        is_automatic = self.code is not None and not self.policy.version
+        return self.declaration + surroundings_of(self.code) if is_automatic else self.declaration
 
     def rounded(self, arguments: Arguments) -> Arguments:
         buckets = self.policy.bucket
@@ -119,7 +130,8 @@ class ReadTool(Tool[ReadPolicy]):
 class WriteTool(Tool[WritePolicy]):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
-        bound = self.parameters.implied if isinstance(self.parameters, Signature) else {}
+        is_python = isinstance(self.parameters, Signature)
+        bound = constants_of(self.function) | self.parameters.implied if is_python else {}
         bound = self.parameters.deciding(bound, self.hidden | self.policy.ignore)
         self.identity = spelled_out(self.name, self.home) + (packed_by_name(bound) if bound else b"")
         """Without its version, so that old and new code replay each other."""

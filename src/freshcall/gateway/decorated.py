@@ -94,7 +94,7 @@ def _is_under_way(call: Call[Any]) -> bool:
 def _bind_method(tool: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`shop.refund.call` is the class's function, so Python does not fill in `self`."""
     name = tool.function.__name__
-    if not (args and hasattr(type(args[0]), name)):
+    if not (args and (hasattr(type(args[0]), name) or name.startswith("__"))):  # the latter are mangled
         raise TypeError(f"on a method, .call and .using take the object first: shop.{name}.call(shop, ...)")
     return tool.parameters.bind(*args, **kwargs)
 

@@ -12,7 +12,8 @@ from freshcall.core.errors import ConfigError, UnknownTool
 from freshcall.core.hashing import random_token
 from freshcall.core.parameters import Parameters, Signature
 from freshcall.core.policy import Binding, Policy, Probe, ReadPolicy, Undeclared, WritePolicy
-from freshcall.core.versions import closes_over_handle, file_of, is_twin, version_of
+from freshcall.core.surroundings import carries_the_same, closes_over_handle, has_the_same_code
+from freshcall.core.versions import file_of, version_of
 from freshcall.engine.counters import Counters
 from freshcall.engine.gate import Upstream
 from freshcall.engine.grounds import related
@@ -74,12 +75,14 @@ class Toolbox:
             if name in self.tools:
                 self._check_replacing(self.tools[name], function, is_named)
         signature = Signature(function, name, getattr(policy, "pass_id_as", None))
-        details = {"version": version_of(function), "description": inspect.getdoc(function) or ""}
+        details: dict[str, Any] = {
+            "version": version_of(function),
+            "description": inspect.getdoc(function) or "",
+        }
         home = self.home_of(function, is_read)
-        # Two functions may differ only in a handle that they close over: here, or in another run.
-        is_second = name in self.tools and self.tools[name].function != function
-        if is_read and (is_second or (home and not policy.version and closes_over_handle(function))):
-            home += random_token()
+        if is_read:
+            home = self._home_of_read(function, home, policy, self.tools.get(name))
+        details["code"] = function
         with located(*place):
             return self._add(
                 name, function, signature, policy, upstream or PYTHON, dialect=dialect, home=home, **details
@@ -97,12 +100,15 @@ class Toolbox:
         home: str = "",
         policy: Policy | None = None,
         dialect: Dialect = _PLAIN,
+        code: Any = None,
     ) -> Tool[Any]:
         """A tool whose function takes its arguments as one dict. Without a schema, it takes any names."""
         policy, place = self._policy(name, upstream, policy)
         details = {"version": version, "description": description, "schema": schema, "dialect": dialect}
         with located(*place):
-            return self._add(name, function, Parameters(schema), policy, upstream, home=home, **details)
+            return self._add(
+                name, function, Parameters(schema), policy, upstream, home=home, code=code, **details
+            )
 
     def remove(self, name: str) -> None:
         self.tools.pop(name, None)
@@ -124,6 +130,17 @@ class Toolbox:
         program = getattr(main, "__file__", None) or ""
         return repr([os.path.realpath(path) for path in (file_of(function), program, self.config.folder)])
 
+    def _home_of_read(self, function: Any, home: str, policy: Policy, before: Tool[Any] | None) -> str:
+        """Two functions may differ only in a handle that they close over: here, or in another run."""
+        if (
+            before
+            and has_the_same_code(before.function, function)
+            and carries_the_same(before.function, function)
+        ):
+            return before.home
+        is_apart = before or (home and not policy.version and closes_over_handle(function))
+        return home + random_token() if is_apart else home
+
     def _check_replacing(self, tool: Tool[Any], function: Callable[..., Any], is_named: bool) -> None:
         """A function may be defined again. What must not happen is that a name leads to the wrong one."""
         if not is_named and _origin_of(tool.function) != _origin_of(function):
@@ -131,7 +148,8 @@ class Toolbox:
         writes = [each.policy for each in self.tools.values() if isinstance(each, WriteTool)]
         is_related = any(name == tool.name for policy in writes for _, name, _ in _relations(policy))
         is_recalled = isinstance(tool, WriteTool) and (tool.policy.reconcile or tool.policy.undo)
-        if (is_related or is_recalled) and is_twin(tool.function, function):
+        is_twin = has_the_same_code(tool.function, function) and not carries_the_same(tool.function, function)
+        if is_twin and (is_related or is_recalled):
             raise ConfigError(
                 "is being made again around other values, but receipts, reconcile and undo find a tool by "
                 "its name; define it once, and take what differs from current_caller() or an inject argument"
