@@ -63,14 +63,14 @@ async def test_an_upstream_at_a_url(project, ours, theirs):
             assert (headers["x-token"], headers["mcp-param-region"], status(hit)) == ("secret", "eu", "hit")
             assert said(await client.call_tool("greet")) == "Hello Ann"
 
-            outage.write_text("429")
-            assert "status 429" in said(
-                await client.call_tool("write_note", write, meta=operation("limited"))
-            )
-            outage.unlink()
-            assert (
-                status(await client.call_tool("write_note", write, meta=operation("limited"))) == "executed"
-            )
+            for rejection in ("429", "400", "404")[
+                : 3 if theirs == "2026" else 2
+            ]:  # in 2025, 404 ends a session
+                outage.write_text(rejection)
+                rejected = await client.call_tool("write_note", write, meta=operation(rejection))
+                outage.unlink()
+                again = await client.call_tool("write_note", write, meta=operation(rejection))
+                assert f"status {rejection}" in said(rejected) and status(again) == "executed"
 
             outage.write_text("503")
             await client.call_tool("write_note", write, meta=operation("unsure"))
@@ -101,7 +101,7 @@ async def test_a_write_that_was_never_sent_can_be_sent_to_the_restarted_server(p
 async def test_a_url_and_its_headers_need_no_file(project):
     with project.http_upstream("2026") as url:
         arguments = ("--ttl", "5", "--header", "X-Token: ${TOKEN}", "--", url)
-        async with project.client("2025", *arguments, env={"TOKEN": "secret"}) as client:
+        async with project.client("2025", *arguments, env={"TOKEN": "secret\n"}) as client:
             assert json.loads(said(await client.call_tool("surroundings")))["headers"]["x-token"] == "secret"
 
 
@@ -120,12 +120,18 @@ async def test_a_server_that_exits_on_an_unknown_first_message_still_works(proje
         assert client.server_capabilities.resources is None
 
 
-@pytest.mark.parametrize(("answer", "outcome"), [(503, "unreachable"), (401, "denied")])
-async def test_a_failed_handshake_is_known_to_have_run_nothing(project, answer, outcome):
-    (project.folder / "status").write_text(str(answer))
-    with project.http_upstream("2025") as url, pytest.raises(UpstreamError, match=str(answer)) as raised:
-        await look_at(Upstream("notes", UpstreamConfig(url=url)))
-    assert raised.value.outcome == outcome
+async def test_a_failed_handshake_is_known_to_have_run_nothing(project):
+    with project.http_upstream("2025") as url:
+        for answer, outcome, message in [
+            (503, "unreachable", "503"),
+            (401, "denied", "401"),
+            (404, "unreachable", "404; its URL must be"),
+            (405, "unreachable", "405; its URL must be"),
+        ]:
+            (project.folder / "status").write_text(str(answer))
+            with pytest.raises(UpstreamError, match=message) as raised:
+                await look_at(Upstream("notes", UpstreamConfig(url=url)))
+            assert raised.value.outcome == outcome
 
 
 async def test_a_new_version_of_the_server_gets_no_old_results(project, monkeypatch):

@@ -52,7 +52,7 @@ class Calls:
                 visit.relays_questions = False
             elif visit.continuation:
                 call.options = msgspec.structs.replace(call.options, fresh=True)
-            result = await gateway.aperform(call)
+            result = await gateway.arun(gateway.engine.perform(call))  # the transport has looked for a hit
         except UnknownTool as error:
             raise MCPError(types.INVALID_PARAMS, str(error)) from None
         except MCPError:

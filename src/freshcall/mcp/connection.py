@@ -14,6 +14,7 @@ from mcp.shared.dispatcher import CallOptions
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 
+from freshcall.core.outcomes import Outcome
 from freshcall.mcp.channel import open_channel
 from freshcall.mcp.errors import UpstreamError, UpstreamLost, UpstreamStatus, UpstreamUnreachable
 from freshcall.mcp.peer import Message
@@ -124,11 +125,13 @@ class Connection:
                 return await self._discover(capabilities)
         try:
             await self._initialize(capabilities)
-        except MCPError as refusal:
+        except (MCPError, UpstreamStatus) as refusal:
+            if isinstance(refusal, UpstreamStatus) and refusal.outcome is not Outcome.REJECTED:
+                raise
             # Also after a probe that timed out: a slow server that took it now refuses the handshake.
             try:
                 await self._discover(capabilities)
-            except MCPError:
+            except (MCPError, UpstreamStatus):
                 raise refusal from None
 
     async def _discover(self, capabilities: Json) -> None:

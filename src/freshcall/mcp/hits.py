@@ -73,13 +73,15 @@ def begin(
     return call if call.key else None
 
 
-def reply(gateway: Gateway, request: ToolCall, call: Call[Any], version: str) -> bytes | None:
+def reply(
+    gateway: Gateway, request: ToolCall, call: Call[Any], version: str, end: bytes = b""
+) -> bytes | None:
     """The whole JSON-RPC response, if the call is a hit. It never blocks."""
     try:
         result = gateway.rendered_at_once(call, _renderer(version, call.tool.dialect))
     except Exception:
         return None
-    return result and b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (_encode(request.id), result)
+    return result and b'{"jsonrpc":"2.0","id":%b,"result":%b}%b' % (_encode(request.id), result, end)
 
 
 @lru_cache(maxsize=256)

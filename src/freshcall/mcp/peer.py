@@ -51,7 +51,7 @@ class Peer:
         handle: Handler,
         shortcut: Callable[[bytes], bytes | None] = lambda line: None,
     ) -> None:
-        """`shortcut` may give the reply to a line at once."""
+        """`shortcut` may give the line that answers a line at once."""
         self._write, self._handle, self._shortcut = write, handle, shortcut
         self._unfinished: list[bytes] = []
         self._identifiers = itertools.count(1)
@@ -61,16 +61,16 @@ class Peer:
         self.ended = asyncio.Event()
 
     def receive(self, data: bytes) -> None:
-        self._unfinished.append(data)
-        if b"\n" not in data:
-            return
-        *lines, rest = b"".join(self._unfinished).split(b"\n")
-        self._unfinished = [rest] if rest else []
-        for line in lines:
+        start = 0
+        while end := data.find(b"\n", start) + 1:  # `split` is slow on a large result
+            line, self._unfinished = b"".join([*self._unfinished, data[start:end]]), []
+            start = end
             if reply := self._shortcut(line):
-                self._write(reply + b"\n")
-            elif line and not line.isspace():
+                self._write(reply)
+            elif not line.isspace():
                 self._read(line)
+        if start < len(data):
+            self._unfinished.append(data[start:])
 
     def end(self) -> None:
         """Nothing more will be received."""

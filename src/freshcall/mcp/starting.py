@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from mcp.shared.exceptions import MCPError
 
-from freshcall.core.outcomes import DID_NOTHING
+from freshcall.core.outcomes import DID_NOTHING, Outcome
 from freshcall.mcp.backchannel import Backchannel
 from freshcall.mcp.connection import START_TIMEOUT, Connection
 from freshcall.mcp.errors import UpstreamError, UpstreamLost, UpstreamStatus, UpstreamUnreachable
@@ -27,7 +27,7 @@ async def start(upstream: Upstream, route: Route, back: Backchannel) -> Connecti
                 return await attempt(modern_first=True)
         return await attempt(modern_first=False)
     except (OSError, ValueError, MCPError, UpstreamError) as error:
-        if isinstance(error, UpstreamError) and error.outcome in DID_NOTHING:
+        if isinstance(error, UpstreamError) and error.outcome in DID_NOTHING - {Outcome.REJECTED}:
             raise
         raise UpstreamUnreachable(upstream.name, _why(upstream, error)) from error
 
@@ -36,7 +36,10 @@ def _why(upstream: Upstream, error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return f"it did not answer within {START_TIMEOUT:.0f} s"
     if isinstance(error, UpstreamStatus):
-        return f"it answered the MCP handshake with HTTP status {error.status_code}"
+        advice = "; its URL must be that of a Streamable HTTP endpoint, often /mcp" * (
+            error.status_code < 500
+        )
+        return f"it answered the MCP handshake with HTTP status {error.status_code}{advice}"
     if isinstance(error, UpstreamLost):
         return "it closed the connection before it answered; its own output may say why"
     if isinstance(error, MCPError):

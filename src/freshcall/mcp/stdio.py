@@ -1,6 +1,7 @@
 """The proxy on standard input and output: one client, who is the local user."""
 
 import asyncio
+import gc
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -18,6 +19,7 @@ from freshcall.mcp.route import Route
 from freshcall.mcp.serving import Serving
 from freshcall.mcp.upstream import Upstream, local_caller
 from freshcall.mcp.visit import Context
+from freshcall.stores.sqlite import SqliteStore
 
 _WAIT_FOR_CLIENT = 0.25
 _WAIT_FOR_SLOW_UPSTREAM = 15.0
@@ -35,6 +37,9 @@ class StdioProxy:
 
     def __init__(self, gateway: Gateway, upstreams: Sequence[Upstream] | None = None) -> None:
         self._gateway = gateway
+        if isinstance(store := gateway.engine.link.store, SqliteStore):
+            # With one client nobody else waits, and a trip to a thread costs more than SQLite's answer.
+            store.blocks = False
         self._caller = local_caller(gateway.config)
         nobody = Client()
         self.catalog = Catalog(gateway, lambda *_: Route(client=self._front.sole_client or nobody), upstreams)
@@ -70,6 +75,7 @@ class StdioProxy:
             await self._met.wait()
             await self.catalog.close()
             await self.catalog.start(self._connected.set)
+        gc.freeze()  # a full collection would walk all of the SDK's models in the middle of a call
         self._loaded.set()
 
     async def _serve(self) -> None:
@@ -115,4 +121,4 @@ class StdioProxy:
         if client is None or request is None or version is None or client.must_ask_roots:
             return None
         call = hits.begin(self._gateway, request, self._caller, version, client.roots_digest)
-        return hits.reply(self._gateway, request, call, version) if call else None
+        return hits.reply(self._gateway, request, call, version, b"\n") if call else None

@@ -18,7 +18,7 @@ from freshcall.mcp.route import Route
 _HTTP_TIMEOUT = httpx2.Timeout(30, read=None)
 # The gateway's `max_concurrency` bounds the calls; a second bound here would let idle streams starve them.
 _HTTP_LIMITS = httpx2.Limits(max_connections=None)
-# With these statuses the protocol itself answers, in the body or by ending the session.
+# With these statuses the protocol itself may answer, in the body or by ending the session.
 _PROTOCOL_STATUSES = (400, 404)
 
 
@@ -31,15 +31,18 @@ class HttpFailure(httpx2.RequestError):
 
 
 async def _keep_status(response: httpx2.Response) -> None:
-    in_session = "mcp-session-id" in response.request.headers
-    if in_session and response.status_code == 400 and b"session" in (await response.aread()).lower():
-        response.status_code = 404  # many servers report a forgotten session with the wrong status
-    if (
-        response.request.method == "POST"
-        and response.is_error
-        and response.status_code not in _PROTOCOL_STATUSES
-    ):
-        raise HttpFailure(response)
+    if response.request.method != "POST" or not response.is_error:
+        return
+    if response.status_code in _PROTOCOL_STATUSES:
+        body, sent = await response.aread(), response.request.headers
+        # A 2026 request is in no session, even if a refused handshake has left the ID of one.
+        in_session = "mcp-session-id" in sent and "mcp-method" not in sent
+        if in_session and (response.status_code == 404 or b"session" in body.lower()):
+            response.status_code = 404  # many servers report a forgotten session with the wrong status
+            return
+        if b'"jsonrpc"' in body:
+            return
+    raise HttpFailure(response)
 
 
 @asynccontextmanager
@@ -58,7 +61,9 @@ async def open_streams(upstream: UpstreamConfig, route: Route) -> AsyncIterator[
             request.headers.setdefault(name, value)
 
     http = httpx2.AsyncClient(
-        headers=upstream.headers,
+        headers={
+            name: value.strip() for name, value in upstream.headers.items()
+        },  # tokens come with newlines
         cookies=None if route.is_private else CookieJar(DefaultCookiePolicy(allowed_domains=[])),
         timeout=_HTTP_TIMEOUT,
         limits=_HTTP_LIMITS,
