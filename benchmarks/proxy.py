@@ -1,6 +1,7 @@
 """The stdio proxy against FastMCP's caching proxy, and `freshcall call` against a bare interpreter.
 
 Both proxies front the same server on the official SDK. The client writes raw JSON-RPC, one call at a time.
+The floor of a hit is a process that answers with fixed bytes; that of a miss is the server with no proxy.
 """
 
 import itertools
@@ -10,14 +11,18 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import venv
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+import freshcall
+from benchmarks.shapes import value_of
 from benchmarks.timing import apart, hot, print_table
 
 FRESHCALL = str(Path(sysconfig.get_path("scripts")) / "freshcall")
-SIZES = {"1 KB": 1_000, "50 KB": 50_000}
+SIZES = {"100 B": 100, "1 KB": 1_000, "50 KB": 50_000, "1 MB": 1_000_000}
 CLIENT = {"name": "benchmark", "version": "1"}
 ENVELOPE = {
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
@@ -26,14 +31,22 @@ ENVELOPE = {
 }
 
 UPSTREAM = """
-import itertools
+import functools, itertools, json
 from mcp.server import MCPServer
+from mcp_types import CallToolResult, TextContent
 
 server, runs = MCPServer("orders", log_level="ERROR"), itertools.count()
 
-@server.tool(structured_output=False)
-async def get_order(order_id: str, size: int) -> str:
-    return f"run {next(runs)} of {order_id}: ".ljust(size, "x")
+@functools.cache
+def load(name):
+    with open(name + ".json") as file:
+        return json.load(file)
+
+@server.tool()
+async def get_order(order_id: str, result: str) -> CallToolResult:
+    text, structured = load(result)
+    content = [TextContent(text=f"run {next(runs)}: {text}")]
+    return CallToolResult(content=content, structured_content=structured)
 
 server.run()
 """
@@ -44,12 +57,22 @@ from fastmcp.server import create_proxy
 from fastmcp.server.middleware.caching import ResponseCachingMiddleware
 
 proxy = create_proxy(StdioTransport(sys.executable, ["upstream.py"]))
-proxy.add_middleware(ResponseCachingMiddleware())
+proxy.add_middleware(ResponseCachingMiddleware(max_item_size=16 << 20))
 proxy.run(show_banner=False, log_level="ERROR")
 """
-CONFIG = f"""
-store = "sqlite:///state.db"
+FIXED_BYTES = """
+import functools, json, sys
 
+@functools.cache
+def reply(name):
+    return open(name + ".json", "rb").read() + b"\\n" if name else b"\\n"
+
+for request in map(json.loads, sys.stdin.buffer):
+    if "id" in request:
+        sys.stdout.buffer.write(reply(request["params"].get("arguments", {}).get("result")))
+        sys.stdout.buffer.flush()
+"""
+CONFIG = f"""
 [upstreams.orders]
 command = {json.dumps([sys.executable, "upstream.py"])}
 
@@ -61,7 +84,33 @@ depends_on = ["order:{{order_id}}"]
 SERVERS = {
     "freshcall": [FRESHCALL, "proxy"],
     "FastMCP": [sys.executable, "-c", FASTMCP],
+    "fixed bytes": [sys.executable, "-c", FIXED_BYTES],
     "no proxy": [sys.executable, "upstream.py"],
+}
+
+
+class Case(NamedTuple):
+    size: str
+    shape: str = "long text"
+    with_progress: bool = False
+    """A new progress token with each call, as most hosts send."""
+
+    def __str__(self):
+        return f"{self.size} {self.shape}" + ", progress token" * self.with_progress
+
+    @property
+    def result(self):
+        return f"{self.size} {self.shape}"
+
+    def write(self, folder):
+        value = value_of(self.shape, SIZES[self.size])
+        parts = (value, None) if isinstance(value, str) else (json.dumps(value), value)
+        (folder / f"{self.result}.json").write_text(json.dumps(parts))
+
+
+CASES = {
+    "2025-11-25": [*map(Case, SIZES), Case("50 KB", "records"), Case("1 KB", with_progress=True)],
+    "2026-07-28": [Case("1 KB")],
 }
 
 _new_orders = map(str, itertools.count())
@@ -71,7 +120,7 @@ class Session:
     def __init__(self, process, revision):
         self._process = process
         self._identifiers = itertools.count()
-        self._meta = {"_meta": ENVELOPE} if revision == "2026-07-28" else {}
+        self._meta = ENVELOPE if revision == "2026-07-28" else {}
         if not self._meta:
             self._request(
                 "initialize", {"protocolVersion": revision, "capabilities": {}, "clientInfo": CLIENT}
@@ -79,76 +128,72 @@ class Session:
             process.stdin.write(b'{"jsonrpc":"2.0","method":"notifications/initialized"}\n')
         self._request("tools/list", {})
 
-    def get_order(self, order_id, size):
-        reply = self._request(
-            "tools/call", {"name": "get_order", "arguments": {"order_id": order_id, "size": size}}
-        )
-        assert len(reply) > size, reply
+    def get_order(self, order_id, case):
+        params = {"name": "get_order", "arguments": {"order_id": order_id, "result": case.result}}
+        reply = self._request("tools/call", params, case.with_progress)
+        assert len(reply) > SIZES[case.size], reply
         return reply
 
-    def reuses(self, size):
-        first, second = (json.loads(self.get_order("A1", size))["result"]["content"][0] for _ in range(2))
+    def reuses(self, case):
+        first, second = (json.loads(self.get_order("A1", case))["result"]["content"][0] for _ in range(2))
+        assert first["text"].startswith("run "), first
         return first == second
 
-    def hits(self, size, count):
+    def hits(self, case, count):
         for _ in range(count):
-            self.get_order("A1", size)
+            self.get_order("A1", case)
 
-    def misses(self, size, count):
+    def misses(self, case, count):
         for _ in range(count):
-            self.get_order(next(_new_orders), size)
+            self.get_order(next(_new_orders), case)
 
-    def _request(self, method, params):
-        request = {
-            "jsonrpc": "2.0",
-            "id": next(self._identifiers),
-            "method": method,
-            "params": params | self._meta,
-        }
+    def _request(self, method, params, with_progress=False):
+        identifier = next(self._identifiers)
+        if meta := self._meta | ({"progressToken": identifier} if with_progress else {}):
+            params = params | {"_meta": meta}
+        request = {"jsonrpc": "2.0", "id": identifier, "method": method, "params": params}
         self._process.stdin.write(json.dumps(request).encode() + b"\n")
         self._process.stdin.flush()
         return self._process.stdout.readline()
 
 
-def proxy_rows(folder, revision):
+def proxy_rows(folder, env, revision):
     with ExitStack() as stack:
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": folder, "bufsize": 1 << 16}
-        sessions = {
-            name: Session(stack.enter_context(subprocess.Popen(command, **pipes)), revision)
-            for name, command in SERVERS.items()
-        }
-        for label, size in SIZES.items():
-            assert [session.reuses(size) for session in sessions.values()] == [True, True, False]
-            hits = {name: partial(session.hits, size) for name, session in sessions.items()}
-            misses = {name: partial(session.misses, size) for name, session in sessions.items()}
-            for case, times in (("hit", hot(hits)), ("hit, 50 ms apart", apart(hits)), ("miss", hot(misses))):
-                ours, theirs, direct = times.values()
-                yield [
-                    revision,
-                    f"{label} {case}",
-                    ours,
-                    1e6 / ours,
-                    theirs,
-                    1e6 / theirs,
-                    theirs / ours,
-                    direct,
-                ]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 1 << 20}
+        processes = [
+            stack.enter_context(subprocess.Popen(command, cwd=folder, env=env, **pipes))
+            for command in SERVERS.values()
+        ]
+        ours, theirs, fixed, direct = (Session(process, revision) for process in processes)
+        for case in CASES[revision]:
+            assert [session.reuses(case) for session in (ours, theirs, direct)] == [True, True, False]
+            hits = dict(enumerate(partial(session.hits, case) for session in (ours, theirs, fixed)))
+            misses = dict(enumerate(partial(session.misses, case) for session in (ours, theirs, direct)))
+            timed = {"hit": hot(hits), "hit, 50 ms apart": apart(hits, rounds=15), "miss": hot(misses)}
+            for call, times in timed.items():
+                yield [revision, str(case), call, *times.values(), times[1] / times[0], times[0] / times[2]]
 
 
-def call_row(folder):
-    # Installed programs start from bytecode, which the first run writes.
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+def call_rows(folder, env):
+    """In an environment of its own, since the start-up hooks of developers' tools slow `python -c pass`."""
+    builder = venv.EnvBuilder(symlinks=os.name != "nt")
+    builder.create(folder / "venv")
+    python = builder.ensure_directories(folder / "venv").env_exe
+    places = [Path(freshcall.__file__).parents[1], sysconfig.get_path("purelib")]
+    env = env | {"PYTHONPATH": os.pathsep.join(map(str, places))}
 
     def start(command, count):
         for _ in range(count):
-            output = subprocess.run(command, cwd=folder, env=env, check=True, capture_output=True).stdout
-        return output
+            output = subprocess.run([python, *command], cwd=folder, env=env, check=True, capture_output=True)
+        return output.stdout
 
-    call = [FRESHCALL, "call", "get_order", "--arg", "order_id=A1", "--arg", "size=1000"]
-    assert json.loads(start(call, 2))["status"] == "hit"
-    contenders = {"call": partial(start, call), "bare": partial(start, [sys.executable, "-c", "pass"])}
-    ours, bare = apart(contenders, gap=0).values()
-    return ["freshcall call, 1 KB hit", ours / 1000, bare / 1000, ours / bare]
+    for size in SIZES:
+        arguments = ["--arg", "order_id=A1", "--arg", f"result={Case(size).result}"]
+        call = ["-c", "from freshcall.cli.main import main; main()", "call", "get_order", *arguments]
+        assert json.loads(start(call, 2))["status"] == "hit"
+        contenders = {"call": partial(start, call), "bare": partial(start, ["-c", "pass"])}
+        ours, bare = apart(contenders, gap=0, rounds=15).values()
+        yield [size, ours / 1000, bare / 1000, ours / bare]
 
 
 def main():
@@ -156,20 +201,17 @@ def main():
         folder = Path(name)
         (folder / "upstream.py").write_text(UPSTREAM)
         (folder / "freshcall.toml").write_text(CONFIG)
-        header = [
-            "Revision",
-            "Call",
-            "freshcall µs",
-            "calls/s",
-            "FastMCP µs",
-            "calls/s",
-            "Times faster",
-            "No proxy µs",
-        ]
+        for case in itertools.chain(*CASES.values()):
+            case.write(folder)
+        # Installed programs start from bytecode, which the first run writes.
+        env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+        env["XDG_DATA_HOME"] = name
+        header = ["Revision", "Result", "Call", "freshcall µs", "FastMCP µs", "Floor µs"]
+        rows = [row for revision in CASES for row in proxy_rows(folder, env, revision)]
+        print_table([*header, "Times faster", "Times the floor"], rows)
         print_table(
-            header, [row for revision in ("2025-11-25", "2026-07-28") for row in proxy_rows(folder, revision)]
+            ["`freshcall call`, a hit", "ms", "`python -c pass` ms", "Times as long"], call_rows(folder, env)
         )
-        print_table(["Command", "ms", "`python -c pass` ms", "Times as long"], [call_row(folder)])
 
 
 if __name__ == "__main__":
