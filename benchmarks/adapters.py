@@ -11,6 +11,7 @@ import asyncio
 import gc
 import json
 import os
+import random
 import statistics
 import tempfile
 import time
@@ -38,8 +39,8 @@ from freshcall.integrations import pydantic_ai as for_pydantic
 
 POLICIES = {"get_order": {"kind": "read", "ttl": 3600, "depends_on": ["order:{order_id}"]}}
 ARGUMENTS = {"order_id": "A1"}
-MANY = 11
-SECONDS = 3.0
+MANY = 21
+SECONDS = 4.0
 EMPTY_HOOK = "empty hook"
 
 
@@ -171,13 +172,13 @@ def result_of(size):
 
 
 async def microseconds(contenders):
-    """The median of each, taken in turns."""
+    """The median of each. The order changes, since the CPU's caches are cold after a long run."""
     samples, deadline = {key: [] for key in contenders}, time.process_time() + SECONDS
     while time.process_time() < deadline:
-        for key, (run, count) in contenders.items():
+        for run, count in random.sample(contenders, len(contenders)):
             start = time.process_time()
             await run(count)
-            samples[key].append(time.process_time() - start)
+            samples[run, count].append(time.process_time() - start)
     return {key: statistics.median(times) * 1e6 for key, times in samples.items()}
 
 
@@ -192,9 +193,7 @@ async def compare(build, is_async, size):
             await run(MANY)
         gc.collect()
         gc.freeze()  # or a full collection of four frameworks lands on whichever runs then
-        times = await microseconds(
-            {(run, count): (run, count) for count in (1, MANY) for run in (bare, empty, hit)}
-        )
+        times = await microseconds([(run, count) for count in (1, MANY) for run in (bare, empty, hit)])
     assert len(misses) == 1, "every timed call must be a hit"
     calls = [(times[run, MANY] - times[run, 1]) / (MANY - 1) for run in (bare, empty, hit)]
     runs = [times[run, 1] for run in (bare, empty, hit)]

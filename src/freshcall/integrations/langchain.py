@@ -187,7 +187,9 @@ class _Visit:
 
 def _id_of_asking(state: Any, call_id: str | None) -> str | None:
     messages = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", state)
-    for message in reversed(messages if isinstance(messages, list) else ()):
+    if not isinstance(messages, list):
+        return None
+    for message in reversed(messages):
         if isinstance(message, AIMessage):
             return message.id if any(call["id"] == call_id for call in message.tool_calls) else None
     return None
