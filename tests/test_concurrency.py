@@ -158,6 +158,21 @@ async def test_a_blocking_call_does_not_queue_behind_tasks_on_its_own_loop():
 
 
 @pytest.mark.anyio
+async def test_nor_behind_those_that_wait_for_another_threads_place():
+    gateway, inside, release = Gateway("shop", "memory://", caller=ANN), threading.Event(), threading.Event()
+    gateway.upstream(max_concurrency=1)
+    blocking = gateway.read(ttl=9, name="blocking")(lambda n: inside.set() or release.wait(30))
+    holder = asyncio.create_task(asyncio.to_thread(blocking, 1))
+    await asyncio.to_thread(inside.wait)
+    waiter = asyncio.create_task(gateway.acall("blocking", {"n": 2}))
+    await asyncio.sleep(0)
+    with pytest.raises(Refused, match="too many calls"):
+        blocking(3)
+    release.set()
+    await asyncio.gather(holder, waiter)
+
+
+@pytest.mark.anyio
 async def test_waiting_tenants_take_turns():
     gateway, order = Gateway("shop", "memory://"), []
     gateway.upstream(max_concurrency=1)

@@ -202,7 +202,7 @@ class TestPromise5AWriteRunsAtMostOnce:
         with pytest.raises(TimeoutError):
             here.set_status.using(operation_id="op")("A1")
         for operation_id in ("op", "another", None):
-            with pytest.raises(Refused, match="operations settle op"):
+            with pytest.raises(Refused, match="operations settle --as succeeded op"):
                 there.set_status.using(operation_id=operation_id)("A1")
         assert shop.calls["set_status"] == 1
 

@@ -91,6 +91,25 @@ class TestOperationIds:
                 shop.on(gateway).set_status.using(operation_id="op")("A1")
         assert gateway.operations.get("op").state == "rejected"
 
+    @pytest.mark.parametrize("is_async", [False, True])
+    def test_nor_does_it_hide_what_a_tool_on_another_thread_was_handling(self, gateway, is_async):
+        def send():
+            try:
+                raise TimeoutError
+            except TimeoutError:
+                raise HttpError(400)  # noqa: B904
+
+        async def send_async():
+            send()
+
+        gateway.write(name="send", timeout=30)(send_async if is_async else send)
+        try:
+            raise KeyError
+        except KeyError:
+            with pytest.raises(HttpError):
+                gateway.call("send", operation_id="op")
+        assert gateway.operations.get("op").state == "unknown"
+
     def test_a_refusal_is_not_replayed_once_its_cause_is_gone(self, gateway):
         file = {"text": "old", "was_read": False}
         read = gateway.read(ttl=9, name="read")(lambda: file.update(was_read=True) or file["text"])
@@ -203,8 +222,8 @@ class TestUnknownOutcomes:
         assert gateway.operations.get("op").state == "unknown"
 
     def test_the_way_out_can_be_pasted_into_a_shell(self, shop, gateway):
-        leave_unknown(shop, write := shop.on(gateway).set_status.using(operation_id="a; rm b"))
-        assert "settle 'a; rm b' --as" in str(refusal(write, "A1"))
+        leave_unknown(shop, write := shop.on(gateway).set_status.using(operation_id="-a; rm b"))
+        assert "settle --as succeeded -- '-a; rm b'`" in str(refusal(write, "A1"))
 
 
 class TestApproval:

@@ -1,4 +1,4 @@
-"""A short history of writes for the stored samples, and what must still be true of it once they are opened."""
+"""A short history for the stored samples, and what must still be true of it once they are opened."""
 
 from contextlib import suppress
 from decimal import Decimal
@@ -77,7 +77,7 @@ def assert_whole(gateway, runs, receipt):
     ]
     assert [each.id for each in gateway.operations.find(state="unknown", user="ann")] == ["lost"]
     holds = gateway.engine.link.store.catch_up(Cursor()).holds
-    assert [hold.cause for hold in holds] == ["a feed that is down"]
+    assert [hold.cause for hold in holds if hold.kind != "timed"] == ["a feed that is down"]
 
     paid = call(gateway, "paid")
     assert (paid.status, paid.value) == ("replayed", REFUND)

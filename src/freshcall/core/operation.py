@@ -1,6 +1,7 @@
 """The ledger's record of one write, which is also its audit record."""
 
 from enum import StrEnum
+from shlex import quote
 from typing import Literal
 
 from msgspec import Struct
@@ -27,6 +28,11 @@ class State(StrEnum):
 
 PENDING = frozenset({State.AWAITING, State.APPROVED, State.DENIED})
 UNSETTLED = frozenset({State.AWAITING, State.APPROVED, State.RUNNING, State.UNKNOWN})
+
+
+def in_shell(operation_id: str) -> str:
+    """As the last word of a command."""
+    return "-- " * operation_id.startswith("-") + quote(operation_id)
 
 
 class Decision(Struct, frozen=True):

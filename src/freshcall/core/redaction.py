@@ -69,7 +69,10 @@ class Redaction:
             if data is None and uncuttable and uncuttable.search(piece):
                 return _WITHHELD
             is_whole = data is None or (cut := self._cut(data, redact, keep)) == data
-            parts.append(piece if is_whole else msgspec.json.encode(cut).decode())
+            try:
+                parts.append(piece if is_whole else msgspec.json.encode(cut).decode())
+            except UnicodeError:
+                return _WITHHELD
         return text if (joined := "".join(parts)) == text else joined
 
     def _fields(

@@ -1,11 +1,9 @@
 """`approve`: a write waits in the ledger until a hook, the client's user or an operator decides."""
 
-from shlex import quote
-
 from msgspec.structs import replace
 
 from freshcall.core.errors import ApprovalDenied, ApprovalPending, TimedOut
-from freshcall.core.operation import Decision, Operation, State
+from freshcall.core.operation import Decision, Operation, State, in_shell
 from freshcall.engine.call import run_hook
 from freshcall.engine.desk import Desk
 from freshcall.engine.intent import Intent, new_operation_id
@@ -53,7 +51,7 @@ class Approval:
         elif self._patience() <= 0:
             raise ApprovalPending(
                 f"{name} has not run: it is waiting for a person's approval "
-                f"(`freshcall operations approve {quote(operation.id)}`). "
+                f"(`freshcall operations approve {in_shell(operation.id)}`). "
                 "After that, send the same call again.",
                 operation_id=operation.id,
             )

@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Callable
+from itertools import chain
 from threading import Lock, get_ident
 
 from freshcall.core.errors import Busy
@@ -63,10 +64,12 @@ class Upstream:
             else:
                 raise self._busy()
             # A blocking call must not wait for tasks on the very event loop that it blocks.
-            holders = set() if turn.is_set or loan else {each.thread for each in self._running}
+            ahead = () if turn.is_set or loan else chain(self._running, *self._waiting.values())
+            own_thread = next(
+                (turn.thread for each in ahead if each.thread == turn.thread and each is not turn), None
+            )
         try:
-            only_holder = holders.pop() if len(holders) == 1 else None
-            if not turn.is_set and not (yield Wait(turn, patience or LONGEST_WAIT, only_holder)):
+            if not turn.is_set and not (yield Wait(turn, patience or LONGEST_WAIT, own_thread)):
                 raise self._busy()
         except BaseException:
             self._leave(turn)

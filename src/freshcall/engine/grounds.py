@@ -65,7 +65,7 @@ class Grounds:
         for token, row in zip(tokens, rows, strict=True):
             if row and (receipt := decode(row, Receipt)).read in self._reads:
                 self.presented[receipt.read] = Presented(token, row, receipt)
-        for name, (read, _) in self._reads.items():
+        for name, (read, binding) in self._reads.items():
             if name not in self.presented:
                 if None in rows:
                     raise self._refusal("unknown", name, "a receipt is not one that was given to this user")
@@ -78,7 +78,8 @@ class Grounds:
                 )
             if differing := self._differing_argument(name, receipt):
                 del self.presented[name]
-                raise self._refusal("mismatched", name, f"the receipt is for another {differing}")
+                advice = "" if differing in binding else ", so leave that argument out"
+                raise self._refusal("mismatched", name, f"the receipt is for another {differing}{advice}")
             if receipt.spent_by not in (None, operation_key):
                 raise self._refusal("spent", name, "the receipt was already used for a write")
 

@@ -126,7 +126,10 @@ class Oversight:
         operation = record.operation
         tool = self._desk.tools.get(operation.tool)
         if not isinstance(tool, WriteTool) or not getattr(tool.policy, field):
-            raise OperationConflict(f"{operation.tool or operation.id} is not a write with `{field}` here.")
+            raise OperationConflict(
+                f"{operation.tool or operation.id} is not a write with `{field}` here. "
+                "For a Python tool, pass --app."
+            )
         if operation.arguments is None or operation.caller is None:
             raise OperationConflict(
                 f"The arguments of {operation.id} are not on record, and `{field}` needs them."

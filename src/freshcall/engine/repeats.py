@@ -1,10 +1,9 @@
 """A write that has been sent before: under the same operation ID, or as the twin of an unknown one."""
 
-from shlex import quote
 from typing import Any
 
 from freshcall.core.errors import OperationConflict, OperationRunning, OutcomeUnknown, ReplayedFailure
-from freshcall.core.operation import Operation, State
+from freshcall.core.operation import Operation, State, in_shell
 from freshcall.core.outcomes import Outcome
 from freshcall.core.packing import unpack_loosely
 from freshcall.core.result import Acknowledgement, Result, Status, moment
@@ -102,7 +101,8 @@ def check_twins(desk: Desk, intent: Intent) -> Flow[None]:
 def _unknown(what: str, operation: Operation) -> OutcomeUnknown:
     return OutcomeUnknown(
         f"{what}, and its outcome is unknown: it may have taken effect. Do not send it again. A person "
-        f"should check the origin and then run `freshcall operations settle {quote(operation.id)} "
-        "--as succeeded` (or `--as rejected` if nothing happened, which allows it to be sent again).",
+        "should check the origin and then run "
+        f"`freshcall operations settle --as succeeded {in_shell(operation.id)}` "
+        "(or `--as rejected` if nothing happened, which allows it to be sent again).",
         operation_id=operation.id,
     )

@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from functools import partial
 from inspect import isawaitable
 from threading import Event, get_ident
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from freshcall.core.caller import ACTING
 from freshcall.core.clock import Clock
@@ -86,6 +86,8 @@ def _await(awaitable: Awaitable[T], step: Run) -> T:
         raise RuntimeError("an async tool must use `await gateway.acall(...)` to call another async tool")
     future = asyncio.run_coroutine_threadsafe(within_timeout(awaitable, step), loop)
     try:
+        if (error := future.exception()) is not None:
+            _raise_as_it_was(error)
         return future.result()
     finally:
         future.cancel()
@@ -123,8 +125,17 @@ def outcome_of(step: Run) -> Any:
 def _value_of(ended: Signal) -> Any:
     value, error = ended.value
     if error is not None:
-        raise error
+        _raise_as_it_was(error)
     return value
+
+
+def _raise_as_it_was(error: BaseException) -> NoReturn:
+    """`raise` would put what this thread is handling in place of what the tool was handling."""
+    context = error.__context__
+    try:
+        raise error
+    finally:
+        BaseException.__setattr__(error, "__context__", context)
 
 
 def timed_out(step: Run) -> TimedOut:

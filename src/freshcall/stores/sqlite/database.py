@@ -32,7 +32,7 @@ class Database:
         self._connection: sqlite3.Connection | None = None
         self._file: tuple[int, int] | None = None
         self._is_durable = False
-        self._worked_at = 0.0
+        self._worked_at = self._failed_at = 0.0
         forking.guard(self)
 
     def run(self, work: Callable[[sqlite3.Connection], T], wait: float = SHORT_WAIT, begin: str = "") -> T:
@@ -51,6 +51,7 @@ class Database:
                     if code in _BUSY and time.monotonic() < deadline:
                         time.sleep(pause := min(pause * 2, 0.002))
                         continue
+                    self._failed_at = time.monotonic()
                     if code not in _BUSY:
                         self._disconnect(discard=self._is_disposable and code in _DAMAGED)
                     name = os.path.basename(self.path)
@@ -64,7 +65,12 @@ class Database:
         while not self._lock.acquire(timeout=wait):
             if time.monotonic() > max(asked_at, self._worked_at) + wait:
                 raise StoreDown("SQLite is busy")
-        return max(asked_at, self._worked_at) + wait
+        if asked_at >= self._failed_at:
+            return max(asked_at, self._worked_at) + wait
+        if wait <= SHORT_WAIT:  # or the queue would sit out one timeout after another
+            self._lock.release()
+            raise StoreDown("SQLite is busy")
+        return asked_at + wait
 
     def glance(self, query: str, parameters: tuple[object, ...]) -> Any:
         """A query's first row, or None if anything at all is in the way. `run` deals with that."""
