@@ -22,7 +22,7 @@ from freshcall.gateway.config import Config, located
 from freshcall.gateway.driver import drive
 from freshcall.gateway.toolbox import PYTHON, Toolbox
 from freshcall.simulate.logs import RecordedCall
-from freshcall.simulate.logs.calls import text_of
+from freshcall.simulate.logs.calls import data_in, text_of
 from freshcall.simulate.pausing import resumed, until_origin
 from freshcall.testing import FakeClock, MemoryStore
 
@@ -38,6 +38,9 @@ class RecordedFailure(Exception):
 
 
 class _Replayed(Dialect):
+    def data(self, value: Any) -> Any:
+        return data_in(value)
+
     def text(self, value: Any) -> str:
         return text_of(value)
 
@@ -57,7 +60,7 @@ class Stage:
         self._numbers = count()
         self.widened: set[str] = set()
         self.clock = FakeClock()
-        self.clock.wall = self.clock.monotonic = lambda: self._now
+        self.clock.wall = self.clock.monotonic = partial(getattr, self, "_now")
         self.store = MemoryStore(self.clock, is_shared=False)
         tools, counters = self._toolbox.tools, self._toolbox.counters
         self.engine = Engine(config.name, self.store, self.clock, tools, counters, limits=config.limits)

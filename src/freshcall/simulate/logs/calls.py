@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,6 +17,7 @@ Json = dict[str, Any]
 _LATEST = 1e10
 """Unix seconds stay below this until the year 2286, so a larger number is in a smaller unit."""
 _sorted_json = msgspec.json.Encoder(order="sorted").encode
+_parsed_lately = lru_cache(maxsize=2)(parsed)
 
 
 class Place(NamedTuple):
@@ -61,9 +63,14 @@ class RecordedCall(Struct, gc=False):
         return self.at + self.seconds if self.seconds and self.at is not None else None
 
 
+def data_in(value: Any) -> Any:
+    """`parsed`, for those who only look. The replay and the engine each ask it of the same result."""
+    return _parsed_lately(value) if type(value) is str else value
+
+
 def digest(value: Any) -> int:
     """Equal, within this process, for results that say the same: JSON compares by content."""
-    data = parsed(value)
+    data = data_in(value)
     try:
         return hash(data if isinstance(data, str) else _sorted_json(data))
     except (UnicodeError, RecursionError):

@@ -6,7 +6,10 @@ One scanner serves them all. After a value that is not JSON it goes on at the ne
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
+
+import msgspec
 
 from freshcall.core.errors import ConfigError
 from freshcall.simulate.logs.calls import Complain, Place
@@ -33,7 +36,7 @@ class Scanner:
     def __init__(self, read: Callable[[int], str], file: str, complain: Complain) -> None:
         self._read, self._file, self._complain = read, file, complain
         self._text, self._position, self._line = "", 0, 1
-        self._is_clean = True
+        self._is_clean, self._line_tried = True, 0
 
     def __iter__(self) -> Iterator[Document]:
         arrays = opened_at = items = 0
@@ -48,7 +51,11 @@ class Scanner:
                 items += 1
                 place = Place(self._file, self._line, items if self._line == opened_at else 0)
                 try:
-                    yield Document(self._value(), place, arrays if opened_at else 0)
+                    yield Document(
+                        self._value() if opened_at else self._line_or_value(),
+                        place,
+                        arrays if opened_at else 0,
+                    )
                 except ConfigError:
                     raise
                 except UnicodeError:
@@ -58,6 +65,15 @@ class Scanner:
                     opened_at = 0 if opened_at == place.line else opened_at
         if opened_at:
             self._complain(Place(self._file, opened_at), "opens an array that never ends; is it cut short?")
+
+    def _line_or_value(self) -> Any:
+        """msgspec takes half the time, but only for strict JSON whose end is known."""
+        if self._line != self._line_tried and (end := self._text.find("\n", self._position)) > 0:
+            self._line_tried = self._line  # once, since a line may hold many values
+            with suppress(ValueError, RecursionError):
+                value, self._position = msgspec.json.decode(self._text[self._position : end]), end
+                return value
+        return self._value()
 
     def _value(self) -> Any:
         while True:
