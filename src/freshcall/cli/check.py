@@ -55,7 +55,7 @@ def check(
     else:
         for line in _lines(standing):
             typer.echo(line)
-        if not facts.tools:
+        if not (facts.tools or facts.feeds):
             typer.echo("No tool is declared here. For decorated functions, pass --app module:gateway.")
         counts = ", ".join(f"{name}: {count}" for name, count in tally.items() if count or name != "allowed")
         typer.echo(f"{'Passed' if passed else 'Failed'} ({counts}).")
