@@ -1,9 +1,11 @@
 """`freshcall serve` as a user runs it."""
 
+import os
 import re
 import socket
 import subprocess
 import sys
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,10 +13,12 @@ import pytest
 from freshcall import Gateway
 from freshcall.core.errors import ConfigError
 from freshcall.server.hosts import check_loopback
+from freshcall.server.settings import parse_settings
 from tests.server.registers import call, config_in, journal, over_http
 from tests.server.serving import (
     HANDSHAKE,
     MODERN,
+    ROOT,
     bearer,
     eventually,
     http_client,
@@ -140,3 +144,11 @@ def test_a_write_that_outlasts_the_shutdown_is_recorded_as_unknown(tmp_path):
     with Gateway.from_config(config) as gateway:
         operation = gateway.operations.get("op-1")
     assert (operation.state, operation.outcome) == ("unknown", "cancelled")
+
+
+def test_the_settings_in_the_docs_are_valid(monkeypatch):
+    monkeypatch.setenv("REPORTS_KEY_HASH", "0" * 64)
+    pages = "".join((ROOT / "docs" / name).read_text("utf-8") for name in ("server.md", "deployment.md"))
+    tables = [tomllib.loads(os.path.expandvars(it)) for it in re.findall(r"(?s)```toml\n(.*?)```", pages)]
+    settings = [parse_settings(table["server"]) for table in tables if "server" in table]
+    assert [bool(each.jwt) for each in settings] == [True, True]

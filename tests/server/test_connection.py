@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+from http.client import HTTPResponse
 
 import pytest
 
@@ -67,10 +68,11 @@ def test_an_offer_of_http2_does_not_cost_a_write_its_arguments(server, framing, 
 
 @pytest.mark.parametrize(("framing", "body"), FRAMINGS)
 def test_a_body_that_was_lost_is_not_taken_for_an_empty_one(server, framing, body):
-    offer = request(
-        "POST /v1/tools/purge", "Connection: Upgrade, close", "Upgrade: other", framing, body=body
-    )
-    assert json.loads(answers(server, offer).partition(b"\r\n\r\n")[2])["code"] == "bad_body"
+    offer = request("POST /v1/tools/purge", "Connection: Upgrade", "Upgrade: other", framing, body=body)
+    with connect(server) as connection, HTTPResponse(connection) as response:
+        connection.sendall(offer)
+        response.begin()
+        assert json.load(response)["code"] == "bad_body"
 
 
 def test_a_response_without_a_body_is_not_held_back(server):
