@@ -13,6 +13,7 @@ class Hasher:
         self.secret = secret
         self._keyed = blake2b(key=blake2b(spelled_out(secret, application)).digest(), digest_size=20)
         self.mark = lru_cache(maxsize=4096)(self._mark)
+        self.owner = lru_cache(maxsize=256)(self._owner)
 
     def digest(self, data: bytes) -> bytes:
         state = self._keyed.copy()
@@ -26,7 +27,7 @@ class Hasher:
     def marks(self, marks: Iterable[Mark]) -> tuple[int, ...]:
         return tuple(map(self.mark, marks))
 
-    def owner(self, user: str, tenant: str | None) -> str:
+    def _owner(self, user: str, tenant: str | None) -> str:
         """What the keys of a user's entries start with, so that they can be erased. "" stands for shared."""
         of_user = self.digest(b"owner" + user.encode(errors="surrogatepass"))[:8]
         of_tenant = (
