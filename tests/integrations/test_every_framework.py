@@ -368,6 +368,16 @@ async def test_the_config_files_policy_holds_and_hits_outlive_a_restart(framewor
         assert reply.is_hit is is_hit
 
 
+async def test_a_setting_made_after_the_agent_keeps_two_programs_apart(framework, tmp_path):
+    for region in ("east", "west"):
+        module = {"__name__": __name__}
+        exec("def get_order(order_id: str) -> str:\n    'Look up an order.'\n    return REGION", module)
+        with Gateway("shop", f"sqlite:///{tmp_path}/state.db") as gateway:
+            host = framework(gateway, [module["get_order"]])
+            module["REGION"] = region
+            assert (await host.run("ann", look()))[0].text == region
+
+
 async def test_a_misspelt_policy_is_pointed_out(framework, gateway, shop, caplog):
     await framework(gateway, shop.tools, {"refunds": POLICIES["refund"]}).run("ann")
     assert "policies names 'refunds', but the tool is 'refund'" in caplog.text

@@ -1,12 +1,12 @@
 """What a framework tool's Python code says about its results and its errors."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from traceback import walk_tb
-from types import CodeType
 from typing import Any
 
 from freshcall.core.packing import is_immutable
+from freshcall.core.versions import closure_of, code_in
 
 
 def carries_handle(code: Any) -> bool:
@@ -22,9 +22,8 @@ def _is_plain(value: Any, seen: set[int]) -> bool:
         return all(_is_plain(item, seen) for item in value)
     if not inspect.isfunction(value):
         return False
-    try:
-        closed_over = [cell.cell_contents for cell in value.__closure__ or ()]
-    except ValueError:  # not assigned yet
+    closed_over = list(closure_of(value))
+    if any(each is None for each in closed_over):  # perhaps a handle that is not assigned yet
         return False
     if "<locals>" in value.__qualname__:  # a factory can also hand it over in a default, such as `Depends`
         closed_over += [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
@@ -34,14 +33,8 @@ def _is_plain(value: Any, seen: set[int]) -> bool:
 def mentions(function: Callable[..., Any] | None, names: Collection[str]) -> bool:
     """Whether its own body uses one of these, which is how a tool gets context without a parameter."""
     code = getattr(function and inspect.unwrap(function), "__code__", None)
-    return code is not None and any(name in names for name in _names_in(code))
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from (*code.co_names, *code.co_freevars)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+    parts = code_in(code) if code else ()
+    return any(name in names for part in parts for name in (*part.co_names, *part.co_freevars))
 
 
 def is_raised_before_the_tool(error: BaseException, package: str) -> bool:

@@ -16,7 +16,7 @@ from freshcall.core.outcomes import Outcome
 from freshcall.core.parameters import Arguments
 from freshcall.core.plain import as_text
 from freshcall.core.policy import Policy, ReadPolicy, Undeclared, WritePolicy
-from freshcall.core.versions import version_of
+from freshcall.core.versions import bare, version_of
 from freshcall.engine.tool import ReadTool, Tool
 from freshcall.gateway import shown
 from freshcall.gateway.config import parse_config
@@ -130,7 +130,10 @@ class Roster:
         )
         if isinstance(tool, ReadTool):  # one that is built anew for each request keeps its entries in memory
             equal = toolbox.attached.setdefault(ReadTool, WeakValueDictionary())
-            tool = equal.setdefault((tool.identity, is_async, decorated, self._setting), tool)
+            module = id(
+                getattr(bare(function), "__globals__", None)
+            )  # `identity` must wait for its first use
+            tool = equal.setdefault((tool.declaration, module, is_async, decorated, self._setting), tool)
         # The name stays with a tool that runs anywhere.
         toolbox.tools[name] = listed if listed and not isinstance(listed.dialect, FrameworkDialect) else tool
         for rule in self._inline.rules():
