@@ -49,6 +49,17 @@ def test_a_client_gets_what_it_would_without_the_proxy_and_the_log_holds_no_resu
     assert "error" in replies[1] and "prompts/get" in done.stderr and "4111" not in done.stderr
 
 
+def test_shuffled_tools_and_keys_are_listed_as_the_same_bytes(project):
+    lists = set()
+    for order in (list, reversed):
+        properties = {name: dict(order([("type", "string"), ("title", name)])) for name in order("abcde")}
+        schema = dict(order([("type", "object"), ("properties", properties)]))
+        tools = [dict(order([("name", name), ("inputSchema", schema)])) for name in order(["get", "set"])]
+        project.configure(project.scripted(tools), reads("get"))
+        lists.add(project.run("proxy", stdin=HANDSHAKE + line("tools/list", id=1)).stdout.splitlines()[-1])
+    assert len(lists) == 1 and '"title":"e"' in lists.pop()
+
+
 async def test_a_malformed_result_is_not_stored(project):
     project.configure(project.scripted(["look"], {"look": {"content": "text"}}), reads("look"))
     async with running(project) as (gateway, _):

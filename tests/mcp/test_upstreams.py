@@ -63,9 +63,8 @@ async def test_an_upstream_at_a_url(project, ours, theirs):
             assert (headers["x-token"], headers["mcp-param-region"], status(hit)) == ("secret", "eu", "hit")
             assert said(await client.call_tool("greet")) == "Hello Ann"
 
-            for rejection in ("429", "400", "404")[
-                : 3 if theirs == "2026" else 2
-            ]:  # in 2025, 404 ends a session
+            # In 2025, 404 says that the session has ended.
+            for rejection in ["429", "400", "404"] if theirs == "2026" else ["429", "400"]:
                 outage.write_text(rejection)
                 rejected = await client.call_tool("write_note", write, meta=operation(rejection))
                 outage.unlink()

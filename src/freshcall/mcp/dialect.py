@@ -11,23 +11,8 @@ from freshcall.mcp.wire import OWN_PREFIX, Json, needs_input, with_meta
 
 _SINGLE_USE = OWN_PREFIX + "single_use"
 _USER_MUST_VISIT_A_URL_FIRST = -32042
-_BLOCK_FIELDS = frozenset(
-    [
-        "type",
-        "text",
-        "data",
-        "blob",
-        "mimeType",
-        "resource",
-        "uri",
-        "name",
-        "title",
-        "description",
-        "size",
-        "icons",
-        "annotations",
-    ]
-)
+_LINK_FIELDS = {"uri", "name", "title", "description", "size", "icons"}
+_BLOCK_FIELDS = {"type", "text", "data", "blob", "mimeType", "resource", "annotations", *_LINK_FIELDS}
 
 
 def single_use(result: Json) -> Json:
