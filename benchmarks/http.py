@@ -6,8 +6,10 @@ and is the steadier figure on a busy machine.
 """
 
 import itertools
+import json
 import re
 import statistics
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,7 +17,6 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.http_load import load, raw_request
-from benchmarks.proxy import CONFIG, SIZES, UPSTREAM
 from benchmarks.timing import print_table
 from tests.redis_servers import SECRET, Server
 from tests.server.serving import (
@@ -30,8 +31,26 @@ from tests.server.serving import (
 )
 
 ROUNDS, SLICE = 5, 0.3
+SIZES = {"1 KB": 1_000, "50 KB": 50_000}
 LOADS = [("1 KB", 1), ("1 KB", 16), ("50 KB", 16)]
 
+UPSTREAM = """
+import itertools
+from mcp.server import MCPServer
+
+server, runs = MCPServer("orders", log_level="ERROR"), itertools.count()
+
+@server.tool(structured_output=False)
+async def get_order(order_id: str, size: int) -> str:
+    return f"run {next(runs)} of {order_id}: ".ljust(size, "x")
+
+server.run()
+"""
+CONFIG = f"""
+[upstreams.orders]
+command = {json.dumps([sys.executable, "upstream.py"])}
+tools.get_order = {{ kind = "read", ttl = "1h", depends_on = ["order:{{order_id}}"] }}
+"""
 _RUN = """
 import socket, uvicorn
 listener = socket.create_server(("127.0.0.1", 0))
@@ -133,7 +152,7 @@ def main():
         redis = stack.enter_context(Server())
         ours = {}
         for name, store in {"SQLite": "sqlite:///state.db", "Redis": redis.url}.items():
-            (folder / f"{name}.toml").write_text(CONFIG.replace("sqlite:///state.db", store) + jwt_table())
+            (folder / f"{name}.toml").write_text(f'store = "{store}"{CONFIG}{jwt_table()}')
             ours[name] = stack.enter_context(
                 serve("-c", folder / f"{name}.toml", env={"FRESHCALL_SECRET": SECRET})
             )
