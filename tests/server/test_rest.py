@@ -1,3 +1,4 @@
+import pydantic
 import pytest
 
 from tests.server.serving import JWT, bearer, eventually, mcp_request
@@ -209,8 +210,10 @@ def test_a_fault_of_the_gateway_is_a_problem_whose_log_holds_no_data(http, monke
 def test_a_write_whose_result_is_not_json_says_that_it_ran(http):
     @http.gateway.write(changes=[])
     def move():
-        return {(1, 2): "rook"}
+        return pydantic.RootModel[object](object())
 
+    http.gateway.write(changes=[], name="board")(lambda: [{(1, 2): "rook"}])
+    assert http.post("/v1/tools/board", headers=bearer()).json()["value"] == [{"(1, 2)": "rook"}]
     response = http.post("/v1/tools/move", headers=bearer())
     assert (response.status_code, response.json()["code"]) == (424, "unsendable_result")
 

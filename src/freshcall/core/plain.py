@@ -7,7 +7,12 @@ import msgspec
 
 
 def plain(value: object) -> Any:
-    return msgspec.to_builtins(value, enc_hook=_simplify, str_keys=True)
+    try:
+        return msgspec.to_builtins(value, enc_hook=_simplify, str_keys=True)
+    except TypeError:  # a key that JSON cannot hold; a write that has run must still get its answer
+        if isinstance(value, Mapping):
+            return {str(key): plain(item) for key, item in value.items()}
+        return list(map(plain, value)) if isinstance(value, list | tuple) else str(value)
 
 
 def as_text(value: object) -> str:
