@@ -1,5 +1,6 @@
 """The front by itself, with Python tools and callers that change."""
 
+import threading
 from types import SimpleNamespace
 
 import mcp_types as types
@@ -10,6 +11,7 @@ from mcp.shared.exceptions import MCPError
 from freshcall import Caller, Gateway
 from freshcall.mcp.catalog import Catalog
 from freshcall.mcp.front import Front
+from freshcall.mcp.stdio import StdioProxy
 from tests.mcp.support import Person, refusal, said, status
 
 pytestmark = pytest.mark.anyio
@@ -99,3 +101,15 @@ async def test_a_yes_that_nobody_asked_for_approves_nothing(shop):
         "pay", arguments, input_responses=yes, allow_input_required=True
     )
     assert isinstance(result, types.InputRequiredResult) and shop.paid == []
+
+
+async def test_on_stdio_a_miss_asks_sqlite_without_a_trip_to_a_thread(monkeypatch):
+    with Gateway("shop", caller=ANN) as gateway:
+        gateway.read(ttl=60, name="till")(lambda: "open")
+        StdioProxy(gateway)
+        threads = []
+        monkeypatch.setattr(
+            gateway.engine.link.store, "put", lambda *_: threads.append(threading.get_ident())
+        )
+        await gateway.acall("till")
+    assert threads == [threading.get_ident()]

@@ -37,9 +37,9 @@ class StdioProxy:
 
     def __init__(self, gateway: Gateway, upstreams: Sequence[Upstream] | None = None) -> None:
         self._gateway = gateway
-        if isinstance(store := gateway.engine.link.store, SqliteStore):
+        if isinstance(gateway.engine.link.store, SqliteStore):
             # With one client nobody else waits, and a trip to a thread costs more than SQLite's answer.
-            store.blocks = False
+            gateway.runtime._threads = None
         self._caller = local_caller(gateway.config)
         nobody = Client()
         self.catalog = Catalog(gateway, lambda *_: Route(client=self._front.sole_client or nobody), upstreams)

@@ -54,6 +54,8 @@ class Visit:
 
     @cached_property
     def capabilities(self) -> Json:
+        if not self.client.modern:
+            return self.client.capabilities
         declared = self.context.session.client_capabilities
         return relayed_capabilities(declared, roots="roots" in self.client.capabilities)
 
