@@ -23,7 +23,7 @@ from freshcall.cli.demo_home_house import SimulatedHome
 from freshcall.engine.view import LEASE
 from freshcall.feeds import Feeds, feed_statuses
 from freshcall.feeds.home import HomeAssistant
-from freshcall.gateway.config import parse_config
+from freshcall.gateway.config_file import parse_config
 from tests.feeds.servers import HomeAssistantCore, PostgreSQL
 from tests.feeds.support import ANN, COOL_ROOM, WINDOW, Reads, check
 from tests.redis_servers import SECRET, Server, until

@@ -10,7 +10,8 @@ import argparse
 import tomllib
 from pathlib import Path
 
-from freshcall.gateway.config import Config, load_config, parse_config
+from freshcall.gateway.config import Config
+from freshcall.gateway.config_file import load_config, parse_config
 from freshcall.simulate import Log, replay_log
 from freshcall.simulate.suggest import suggest
 

@@ -10,7 +10,7 @@ import pytest
 
 from freshcall import Gateway
 from freshcall.checklist import findings_in, hints, shapes, store_rules, survey
-from freshcall.gateway.config import parse_config
+from freshcall.gateway.config_file import parse_config
 from tests.redis_servers import SECRET, Server, free_port
 from tests.telemetry.support import Origin, counts, eventually, freshcall, user
 

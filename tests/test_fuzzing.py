@@ -17,7 +17,8 @@ from freshcall.core.redaction import Redaction
 from freshcall.engine.observation import Observation, observation_in
 from freshcall.engine.ports import Entry, Row
 from freshcall.engine.records import decode, encode
-from freshcall.gateway.config import Config, UpstreamConfig, parse_config
+from freshcall.gateway.config import Config, UpstreamConfig
+from freshcall.gateway.config_file import parse_config
 
 FIELDS = sorted({*ReadPolicy.__struct_fields__, *WritePolicy.__struct_fields__})
 WORDS = [*FIELDS, "read", "write", "when", "value", "arguments", "30s", "a:{a}", "a", "*", "", "(", "${NO}"]

@@ -13,7 +13,7 @@ from freshcall import Caller, ConfigError, Gateway
 from freshcall.conversation import images
 from freshcall.conversation.entries import Image
 from freshcall.core.dialect import Dialect
-from freshcall.gateway.config import parse_config
+from freshcall.gateway.config_file import parse_config
 from freshcall.mcp.catalog import Catalog
 from freshcall.mcp.dialect import MCP
 from tests.conversation.home import assert_append_only, exchange, only, results, talk

@@ -8,7 +8,7 @@ import pytest
 from freshcall import Caller, Gateway, Refused
 from freshcall.core.errors import ConfigError, StoreDown
 from freshcall.feeds import Changed, Feeds, feed_statuses, forget_feed, runner
-from freshcall.gateway.config import parse_config
+from freshcall.gateway.config_file import parse_config
 from freshcall.testing import MemoryStore
 from tests.feeds.support import ANN, FRESHCALL, ByHand, Reads, freshcall, until_in_sync
 from tests.redis_servers import PATIENT, SECRET, Server, until

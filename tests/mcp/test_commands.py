@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from freshcall import ConfigError
 from freshcall.cli import init
-from freshcall.gateway.config import parse_config
+from freshcall.gateway.config_file import parse_config
 from freshcall.mcp.opting import OptIn
 from freshcall.mcp.shell_arguments import arguments_for
 from tests.mcp.support import POLICIES, UPSTREAM

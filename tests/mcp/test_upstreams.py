@@ -6,7 +6,8 @@ import sys
 import pytest
 
 from freshcall import Caller, Gateway
-from freshcall.gateway.config import UpstreamConfig, load_config
+from freshcall.gateway.config import UpstreamConfig
+from freshcall.gateway.config_file import load_config
 from freshcall.mcp.catalog import Catalog
 from freshcall.mcp.errors import UpstreamError
 from freshcall.mcp.remote import look_at

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from freshcall import Gateway, current_caller
-from freshcall.gateway.config import parse_config
+from freshcall.gateway.config_file import parse_config
 from freshcall.server import App
 from tests.server.serving import JWT, on_thread
 

@@ -11,7 +11,7 @@ from mcp.shared.exceptions import MCPError
 
 from freshcall import Gateway
 from freshcall.core.errors import ConfigError
-from freshcall.gateway.config import parse_config
+from freshcall.gateway.config_file import parse_config
 from freshcall.server import App
 from tests.server.registers import call, config_in, over_http, value
 from tests.server.serving import (

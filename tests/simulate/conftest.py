@@ -3,7 +3,7 @@ import tomllib
 
 import pytest
 
-from freshcall.gateway.config import parse_config
+from freshcall.gateway.config_file import parse_config
 from freshcall.simulate import Log, replay_log
 from tests.simulate.worlds import json_lines
 

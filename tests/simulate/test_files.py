@@ -7,7 +7,7 @@ import pytest
 
 from freshcall.cli.opening import print_json
 from freshcall.core.errors import ConfigError
-from freshcall.gateway.config import parse_config
+from freshcall.gateway.config_file import parse_config
 from freshcall.simulate import replay_log
 from freshcall.simulate.logs import documents
 from freshcall.simulate.presenting import laid_out

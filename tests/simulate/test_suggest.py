@@ -3,7 +3,7 @@ import tomllib
 
 import pytest
 
-from freshcall.gateway.config import parse_config
+from freshcall.gateway.config_file import parse_config
 from freshcall.simulate.suggest import suggest
 from tests.simulate import worlds
 from tests.simulate.worlds import START, Library, Step, Talk

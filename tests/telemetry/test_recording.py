@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from freshcall import Caller, ConfigError, Gateway, Refused, acting_as
-from freshcall.gateway.config import parse_config
+from freshcall.gateway.config_file import parse_config
 from freshcall.simulate import Log, replay_log
 from freshcall.testing import isolated
 from tests.telemetry.support import HttpError, Origin, counts, freshcall, user

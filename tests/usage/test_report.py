@@ -5,7 +5,7 @@ from freshcall.conversation import Conversation, ConversationConflict
 from freshcall.core.result import moment
 from freshcall.engine.link import Change
 from freshcall.engine.ports import Batch, Row
-from freshcall.gateway.config import parse_config
+from freshcall.gateway.config_file import parse_config
 from freshcall.usage import selection, usage_report
 from tests.conversation.home import ANN, Home
 

@@ -14,7 +14,8 @@ import typer
 
 from freshcall.core.errors import ConfigError
 from freshcall.core.policy_fields import positive_seconds
-from freshcall.gateway.config import located, parse_config
+from freshcall.gateway.config import located
+from freshcall.gateway.config_file import parse_config
 from freshcall.mcp.opting import OptIn, hint
 from freshcall.mcp.upstream import upstreams_of, url_settings
 from freshcall.mcp.wire import Json

@@ -11,7 +11,8 @@ from freshcall.core.errors import ConfigError
 from freshcall.core.plain import plain
 from freshcall.core.policy_fields import imported
 from freshcall.core.quantities import suggestion
-from freshcall.gateway.config import Config, load_config, parse_config
+from freshcall.gateway.config import Config
+from freshcall.gateway.config_file import load_config, parse_config
 from freshcall.gateway.facade import Gateway
 from freshcall.stores import default_names, default_url, sqlite_path
 

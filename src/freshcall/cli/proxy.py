@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from freshcall.cli.options import AppOption, ConfigOption, open_gateway
 from freshcall.core.errors import ConfigError
 from freshcall.core.policy_fields import positive_seconds
-from freshcall.gateway.config import UpstreamConfig, located, parse_config
+from freshcall.gateway.config import UpstreamConfig, located
+from freshcall.gateway.config_file import parse_config
 from freshcall.gateway.facade import Gateway
 from freshcall.mcp.opting import OptIn
 from freshcall.mcp.upstream import Upstream, upstreams_of, url_settings

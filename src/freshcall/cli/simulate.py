@@ -12,7 +12,8 @@ from pathlib import Path
 from freshcall.cli.opening import open_config, print_json
 from freshcall.core.caller import Caller
 from freshcall.core.errors import ConfigError
-from freshcall.gateway.config import Config, load_config
+from freshcall.gateway.config import Config
+from freshcall.gateway.config_file import load_config
 from freshcall.simulate import Log, Report, replay_log
 from freshcall.simulate.logs import RecordedCall
 from freshcall.simulate.presenting import laid_out

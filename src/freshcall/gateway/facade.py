@@ -24,7 +24,8 @@ from freshcall.engine.ports import Store
 from freshcall.engine.steps import Flow
 from freshcall.engine.tool import ReadTool
 from freshcall.gateway.conduit import Conduit
-from freshcall.gateway.config import Config, load_config, located
+from freshcall.gateway.config import Config, located
+from freshcall.gateway.config_file import load_config
 from freshcall.gateway.decorated import Decorator, Receipts, decorated, options_from
 from freshcall.gateway.driver import drive
 from freshcall.gateway.fields import Names, ReadFields, WriteFields

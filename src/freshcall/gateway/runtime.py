@@ -41,6 +41,10 @@ class Runtime:
             self._start_keeper()
         return _async_driver()(flow, self._clock, self._threads)  # type: ignore[no-any-return]
 
+    def ask_store_on_the_loop(self) -> None:
+        """For a front with one client, where nobody else waits and a thread costs more than a local store."""
+        self._threads = None
+
     def close(self) -> None:
         """Hand the store what it is still owed, and let go of it until the next call."""
         keeper, self._keeper = self._keeper, None

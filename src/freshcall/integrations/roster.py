@@ -19,7 +19,7 @@ from freshcall.core.policy import Policy, ReadPolicy, Undeclared, WritePolicy
 from freshcall.core.versions import bare, version_of
 from freshcall.engine.tool import ReadTool, Tool
 from freshcall.gateway import shown
-from freshcall.gateway.config import parse_config
+from freshcall.gateway.config_file import parse_config
 from freshcall.gateway.facade import Gateway
 from freshcall.gateway.toolbox import PYTHON
 from freshcall.integrations.code import carries_handle

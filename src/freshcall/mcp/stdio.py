@@ -39,7 +39,7 @@ class StdioProxy:
         self._gateway = gateway
         if isinstance(gateway.engine.link.store, SqliteStore):
             # With one client nobody else waits, and a trip to a thread costs more than SQLite's answer.
-            gateway.runtime._threads = None
+            gateway.runtime.ask_store_on_the_loop()
         self._caller = local_caller(gateway.config)
         nobody = Client()
         self.catalog = Catalog(gateway, lambda *_: Route(client=self._front.sole_client or nobody), upstreams)
