@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections import Counter
+from contextvars import ContextVar
 from datetime import date, datetime
 from functools import wraps
 from pathlib import Path
@@ -451,3 +452,48 @@ async def test_a_hit_does_not_skip_a_decorator_above_freshcalls(framework, gatew
 
     await framework(gateway, [checked], None).run("ann", look(), look())
     assert checks == ["A1", "A1"]
+
+
+BRANCH = ContextVar("branch")
+
+
+def branch():
+    return BRANCH.get("none")
+
+
+async def test_a_context_variable_that_a_helper_reads_counts_as_context(framework, gateway):
+    def get_order(order_id: str) -> str:
+        """Look up an order."""
+        return branch()
+
+    for policy, is_hit in [(READ, False), (READ | {"vary": []}, True)]:
+        _, second = await framework(gateway, [get_order], {"get_order": policy}).run("ann", look(), look())
+        assert second.is_hit is is_hit
+
+
+def over_a_long_text(text):
+    document = text + " " * 200_000
+
+    def get_order(order_id: str) -> str:
+        """Look up an order."""
+        return document.strip()
+
+    return get_order
+
+
+def over_a_helpers_default(text):
+    def helper(text=text):
+        return text
+
+    def get_order(order_id: str) -> str:
+        """Look up an order."""
+        return helper()
+
+    return get_order
+
+
+@pytest.mark.parametrize("build", [over_a_long_text, over_a_helpers_default])
+async def test_tools_from_one_factory_share_only_what_they_hold_alike(framework, gateway, build):
+    hosts = [framework(gateway, [build(it)]) for it in ("east", "west", "east")]
+    replies = [(await host.run("ann", look()))[0] for host in hosts]
+    assert [(it.text[:4], it.is_hit) for it in replies] == [("east", False), ("west", False), ("east", True)]

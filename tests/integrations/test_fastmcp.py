@@ -182,3 +182,17 @@ async def test_a_write_whose_inner_call_has_bad_arguments_is_not_taken_for_unsen
             with pytest.raises(ToolError):
                 await client.call_tool("refund", {"order_id": "A1"}, meta={"freshcall/operation_id": "op-1"})
     assert shop.runs["refund"] == 1
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+async def test_a_hit_does_not_skip_a_mounted_servers_middleware(shop, depth):
+    server = local([], {"get_order": READ | {"vary": []}})
+    inner = FastMCP("inner", tools=shop.tools, middleware=[counting := Counting()])
+    if depth == 2:
+        (between := FastMCP("between")).mount(inner)
+        inner = between
+    server.mount(inner)
+    async with Client(server) as client:
+        for _ in range(2):
+            await client.call_tool("get_order", {"order_id": "A1"})
+    assert counting.calls == 2

@@ -1,20 +1,30 @@
 """What is particular to LangChain and LangGraph."""
 
+import asyncio
+import sys
+import time
 from typing import Annotated
 
 import pytest
-from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware, wrap_tool_call
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    HumanInTheLoopMiddleware,
+    ToolRetryMiddleware,
+    wrap_tool_call,
+)
 from langchain.tools import InjectedState, InjectedToolCallId, ToolException, ToolRuntime, tool
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, Tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.runtime import get_runtime
 from langgraph.types import Command, interrupt
 
 from freshcall import Caller, acting_as
 from freshcall.integrations.langchain import Freshcall
+from tests.integrations import helpers_that_fetch as helpers
 from tests.integrations.on_langchain import THREAD, Awaiting, Blocking, OwnGraph
 from tests.integrations.script import GUARDED, POLICIES, READ, Script, Visitor, call
 
@@ -257,3 +267,139 @@ async def test_a_function_that_gives_no_caller_is_named(gateway, shop):
 async def test_an_unknown_tool_is_the_frameworks_to_answer(framework, gateway, shop):
     (reply,) = await framework(gateway, shop.tools).run("ann", call("nothing"))
     assert "not a valid tool" in reply.text
+
+
+def by_helper():
+    return helpers.user()
+
+
+def by_import():
+    from .helpers_that_fetch import step
+
+    return step()
+
+
+def by_lazy_import():
+    from lazily_imported import user
+
+    return user()
+
+
+def by_client():
+    return helpers.CLIENT.fetch()
+
+
+def by_table():
+    return helpers.BY_KIND["user"]()
+
+
+@helpers.for_the_user
+def by_decorator():
+    return ""
+
+
+def by_inner_tool():
+    return INNER.invoke({})
+
+
+INNER = tool(by_config)
+
+
+@pytest.mark.parametrize(
+    "fetch", [by_helper, by_import, by_lazy_import, by_client, by_table, by_decorator, by_inner_tool]
+)
+async def test_context_that_a_helper_fetches_stops_reuse(gateway, fetch, tmp_path, monkeypatch):
+    (tmp_path / "lazily_imported.py").write_text(f"from {helpers.__name__} import user")
+    monkeypatch.syspath_prepend(tmp_path)
+    host = Blocking(gateway, [tool("who", description="Ask.")(fetch)], {"who": READ | {"share": "tenant"}})
+    for _ in range(2):
+        (reply,) = await host.run("bob", call("who"))
+        sys.modules.pop("lazily_imported", None)  # as in another process
+    assert reply.raw.status == "success" and not reply.is_hit
+
+
+def get_config():
+    return helpers.CLIENT.ping()
+
+
+async def test_a_helper_that_fetches_no_context_stops_nothing(gateway):
+    ping = tool("ping", description="Ping.")(lambda: get_config())
+    _, second = await Blocking(gateway, [ping], {"ping": READ}).run("ann", *twice("ping"))
+    assert second.is_hit
+
+
+class SlowSaver(InMemorySaver):
+    def put(self, *arguments):
+        time.sleep(0.05)
+        return super().put(*arguments)
+
+    async def aput(self, *arguments):
+        return await asyncio.to_thread(self.put, *arguments)
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+async def test_a_write_waits_for_the_checkpoint_that_a_crash_would_resume(framework, gateway, is_nested):
+    saver, saved = SlowSaver(), []
+
+    def refund(order_id: str, runtime: ToolRuntime[Visitor]) -> str:
+        """Pay an order back."""
+        for space, checkpoint in runtime.config["configurable"]["checkpoint_map"].items():
+            saved.append(checkpoint in saver.storage["1"][space])
+        return "paid"
+
+    host, script = framework(gateway, [refund]), Script([call("refund", order_id="A1")])
+    graph = host.graph(script, checkpointer=None if is_nested else saver)
+    if is_nested:
+        outer = StateGraph(MessagesState).add_sequence([*((it, lambda _: {}) for it in "abc"), ("d", graph)])
+        graph = outer.add_edge(START, "a").compile(saver)
+    await host.invoke(graph, "ann")
+    assert saved == [True] * (1 + is_nested)
+
+
+async def test_a_write_does_not_run_if_its_checkpoint_was_lost(framework, gateway, shop):
+    class FullSaver(SlowSaver):
+        def put(self, config, checkpoint, metadata, versions):
+            if metadata["step"] < 1:
+                return InMemorySaver.put(self, config, checkpoint, metadata, versions)
+            time.sleep(0.05)
+            raise MemoryError
+
+    host = framework(gateway, shop.tools)
+    with pytest.raises(MemoryError):
+        await host.invoke(
+            host.graph(Script([call("refund", order_id="A1")]), checkpointer=FullSaver()), "ann"
+        )
+    assert not shop.runs
+
+
+@pytest.mark.parametrize("host", [Blocking, Awaiting])
+@pytest.mark.parametrize("side", ["outer", "inner"])
+@pytest.mark.parametrize("is_registered", [False, True])
+async def test_a_tool_that_other_middleware_supplies_is_guarded(gateway, shop, host, side, is_registered):
+    supplied = {it.name: it for it in map(tool, shop.tools)}
+
+    class Supplier(AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            return handler(request.override(tool=supplied[request.tool_call["name"]]))
+
+        async def awrap_tool_call(self, request, handler):
+            return await self.wrap_tool_call(request, handler)
+
+    agent = host(gateway, shop.tools if is_registered else [], GUARDED, **{side: [Supplier()]})
+    seen, refused = await agent.run("ann", call("get_order", order_id="A1"), call("refund", order_id="A1"))
+    assert "needs the receipt" in refused.text and not shop.runs["refund"]
+    (done,) = await agent.run("ann", call("refund", order_id="A1", receipt=seen.receipt))
+    assert "refund number 1" in done.text
+
+
+async def test_a_tool_that_other_middleware_wraps_passes_the_gateway_once(gateway, shop):
+    @wrap_tool_call
+    def shouting(request, handler):
+        def refund(order_id: str) -> str:
+            """Pay an order back."""
+            return request.tool.invoke({"order_id": order_id}).upper()
+
+        return handler(request.override(tool=tool(refund)))
+
+    (reply,) = await Blocking(gateway, shop.tools, inner=[shouting]).run("ann", call("refund", order_id="A1"))
+    assert reply.text == "REFUND NUMBER 1" and len([*gateway.operations.find()]) == 1

@@ -6,6 +6,7 @@ import json
 import pytest
 from agents import (
     FunctionTool,
+    RunContextWrapper,
     RunHooks,
     Runner,
     ToolGuardrailFunctionOutput,
@@ -169,3 +170,28 @@ async def test_a_hand_made_tool_counts_as_taking_context(gateway):
             "ann", call("echo"), call("echo", fresh=False)
         )
         assert second.text.startswith("ann {}") and second.is_hit is is_hit
+
+
+@pytest.mark.parametrize("call_id", ["functions.refundS3BucketOfCustomer:0", "call_" + "0" * 23 + "1"])
+async def test_a_long_call_id_that_recurs_swallows_no_write(gateway, shop, call_id):
+    name = "refundS3BucketOfCustomer"
+    host = Agents(gateway, [function_tool(shop.refund, name_override=name)], {name: {"kind": "write"}})
+    for _ in range(2):
+        await host.run("ann", call(name, call_id, order_id="A1"))
+    assert shop.runs["refund"] == 2
+
+
+async def test_each_run_of_an_agent_as_a_tool_has_its_own_writes(gateway, shop):
+    host, same = Agents(gateway, shop.tools), call("refund", "call_0", order_id="A1")
+    clerk = host.agent(Script([same, [], same])).as_tool("clerk", "Ask.", run_config=UNTRACED)
+    asking = Script([call("clerk", input="Refund."), call("clerk", input="Again.")])
+    await host.invoke(host.agent(asking, tools=[clerk]), "ann")
+    assert shop.runs["refund"] == 2
+
+
+async def test_a_run_that_reuses_a_context_wrapper_has_its_own_writes(gateway, shop):
+    host, wrapper = Agents(gateway, shop.tools), RunContextWrapper(Visitor("ann"))
+    for n in range(2):
+        agent = host.agent(Script([call("refund", f"call_{n}", order_id="A1")]))
+        await Runner.run(agent, "Please.", context=wrapper, run_config=UNTRACED)
+    assert shop.runs["refund"] == 2

@@ -8,8 +8,11 @@ from pydantic_ai import (
     CallDeferred,
     DeferredToolRequests,
     FunctionToolset,
+    ModelRequest,
+    ModelResponse,
     ModelRetry,
     RunContext,
+    ToolCallPart,
     ToolReturn,
     WrapperToolset,
 )
@@ -160,3 +163,51 @@ async def test_a_deferred_call_is_deferred_each_time(gateway):
             "Go.", deps=Visitor("ann")
         )
         assert len(result.output.calls) == 1
+
+
+class Scoped(WrapperToolset):
+    async def call_tool(self, name, arguments, ctx, tool):
+        return await super().call_tool(name, {"order_id": f"{ctx.deps.user}'s"}, ctx, tool)
+
+
+def get_order(order_id: str) -> str:
+    """Look up an order."""
+    return order_id
+
+
+async def outputs(gateway, policy, *runs):
+    host, seen = Pydantic(gateway, [], {"*get_order": READ | {"share": "public"} | policy}), []
+    for user, toolset in runs:
+        script = Script([call("my_get_order", order_id="A1")])
+        agent = host.agent(script, toolsets=[toolset.prefixed("my")], output_type=PAUSING)
+        await agent.run("Go.", deps=Visitor(user))
+        seen.append(script.replies[0].raw.content if script.replies else "asked")
+    return seen
+
+
+async def test_a_toolset_around_a_tool_receives_context_too(gateway):
+    scoped = Scoped(FunctionToolset([get_order]))
+    assert await outputs(gateway, {}, ("ann", scoped), ("bob", scoped)) == ["ann's", "bob's"]
+
+
+async def test_a_toolset_around_a_tool_makes_it_another_tool(gateway):
+    plain = FunctionToolset([get_order])
+    assert await outputs(gateway, {"vary": []}, ("ann", plain), ("ann", Scoped(plain))) == ["A1", "ann's"]
+
+
+async def test_such_a_tool_is_reused_once_the_policy_says_what_varies(gateway):
+    scoped = Scoped(FunctionToolset([get_order]))
+    assert await outputs(gateway, {"vary": []}, ("ann", scoped), ("bob", scoped)) == ["ann's", "ann's"]
+
+
+async def test_a_hit_does_not_skip_a_toolsets_rule_for_approval(gateway):
+    asking = FunctionToolset([get_order]).approval_required(lambda run, *call: run.deps.user == "bob")
+    assert await outputs(gateway, {}, ("ann", asking), ("bob", asking)) == ["A1", "asked"]
+
+
+async def test_a_history_that_a_browser_sends_twice_runs_its_write_once(gateway, shop):
+    host, asked = Pydantic(gateway, shop.tools), call("refund", order_id="A1")
+    for _ in range(2):
+        history = [ModelRequest.user_text_prompt("Please."), ModelResponse([ToolCallPart(*asked)])]
+        await host.agent(Script([], [asked])).run(message_history=history, deps=Visitor("ann"))
+    assert shop.runs["refund"] == 1

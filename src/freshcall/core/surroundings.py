@@ -9,9 +9,10 @@ from itertools import zip_longest
 from types import FunctionType, ModuleType
 from typing import Any
 
+from freshcall.core.errors import Unfaithful
 from freshcall.core.hashing import fingerprint
 from freshcall.core.packing import is_immutable, pack
-from freshcall.core.versions import bare, closure_of, code_in, packed_if_plain
+from freshcall.core.versions import bare, closure_of, code_in, packed_if_plain, version_of
 
 _ADDRESSES = ("base_url", "url", "dsn")
 """Where HTTP clients and database drivers say what they are connected to."""
@@ -40,6 +41,14 @@ def closes_over_handle(function: Any) -> bool:
     )
 
 
+def fingerprint_of_held(function: Any) -> str | None:
+    """Of all that it and the functions within it hold. None if that may change, or is a handle."""
+    try:
+        return fingerprint(pack(list(_held(function, set()))))
+    except Unfaithful:
+        return None
+
+
 def constants_of(function: Any) -> dict[str, Any]:
     """The immutable values that it closes over, by name."""
     inner = _innermost(function)
@@ -60,6 +69,23 @@ def _carried(function: Any) -> list[Any]:
         return _carried(function.__wrapped__)
     owner = getattr(function, "__self__", None) if inspect.isroutine(function) else function
     return [owner, *closure_of(function), *(getattr(function, "__defaults__", None) or ())]
+
+
+def _held(value: Any, seen: set[int]) -> Iterator[Any]:
+    if is_immutable(type(value)):
+        yield value
+    elif type(value) in (tuple, frozenset):
+        items = [pack(list(_held(item, seen))) for item in value]
+        yield items if type(value) is tuple else sorted(items)
+    elif type(value) is not FunctionType or any(each is None for each in closure_of(value)):
+        raise Unfaithful("a handle, or a variable that may get one later")
+    elif id(value) not in seen:
+        seen.add(id(value))
+        defaults = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
+        if "<locals>" not in value.__qualname__:  # only a factory hands over a handle in one
+            defaults = tuple(each for each in defaults if is_immutable(type(each)))
+        yield version_of(value)
+        yield from _held((*closure_of(value), *defaults), seen)
 
 
 def _named_by(function: Any, seen: set[int]) -> Iterator[Any]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from traceback import walk_tb
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from freshcall.core.caller import ACTING, Caller
-from freshcall.core.dialect import Dialect
 from freshcall.core.errors import FreshcallError, NoCaller, Refused, ReplayedFailure, TimedOut, Unfaithful
 from freshcall.core.packing import pack
 from freshcall.core.parameters import Arguments
@@ -16,12 +16,12 @@ from freshcall.core.result import Acknowledgement, Result
 from freshcall.engine.call import NOBODY, Call
 from freshcall.engine.execution import OUTCOME_UNKNOWN
 from freshcall.engine.frame import FRAME
-from freshcall.engine.tool import ReadTool, WriteTool
+from freshcall.engine.tool import WriteTool
 from freshcall.gateway import shown
 from freshcall.gateway.decorated import options_from
 from freshcall.gateway.facade import Gateway
 from freshcall.integrations.operation_ids import OperationIds
-from freshcall.integrations.roster import RUNNERS, Member, Policies, Roster, Runner
+from freshcall.integrations.roster import RUNNERS, FrameworkDialect, Member, Policies, Roster, Runner
 
 CallerFrom = Callable[[Any], Caller | None]
 
@@ -53,7 +53,7 @@ class Adapter:
         caller: CallerFrom | None,
         policies: Policies | None,
         upstream: str | None,
-        dialect: Dialect,
+        dialect: FrameworkDialect,
     ) -> None:
         if not callable(caller) and caller is not None:
             raise TypeError(
@@ -115,23 +115,33 @@ class Adapter:
             RUNNERS.reset(token)
 
     def _runner(self, binding: Binding, caller: Caller) -> Runner:
+        member = binding.member
+
         def run(arguments: Arguments) -> Any:
+            def checked(value: Any = None) -> Any:
+                # A read that is made for a write does not pass `_begin`, and a run may import a helper.
+                if frame:
+                    frame.obstacle = frame.obstacle or self._obstacle(member, caller)
+                return value
+
             if frame := FRAME.get():
-                frame.stands_for = binding.member.decorated
-                # A read that is made for a write does not pass `_begin`.
-                frame.obstacle = self._obstacle(binding.member, caller)
-            return binding.run(arguments)
+                frame.stands_for = member.decorated
+            checked()
+            return then(binding.run(arguments), checked, member.tool.is_async)
 
         return run
 
     def _obstacle(self, member: Member, caller: Caller) -> str | None:
-        tool, reason = member.tool, member.obstacle
-        vary = isinstance(tool, ReadTool) and member.described.takes_context and tool.policy.vary
-        if vary and (missing := vary.difference(caller.context)):
-            reason = f"vary names {min(missing)!r}, which is not in Caller.context"
-        if reason:
-            self.roster.warn_once(f"{tool.name} is not reused: {reason}.")
+        if reason := member.obstacle(caller):
+            self.roster.warn_once(f"{member.tool.name} is not reused: {reason}.")
         return reason
+
+
+def then(outcome: Any, step: Callable[[Any], Any], is_async: bool) -> Any:
+    async def later() -> Any:
+        return step(await outcome)
+
+    return later() if is_async else step(outcome)
 
 
 def split(member: Member, said: Mapping[str, Any]) -> tuple[Arguments, Arguments]:
@@ -184,6 +194,12 @@ def doubt_about(error: BaseException) -> str | None:
     """What must be added wherever the framework words this error for the model."""
     notes = () if isinstance(error, FreshcallError) else getattr(error, "__notes__", ())
     return next((note for note in notes if OUTCOME_UNKNOWN in note), None)
+
+
+def is_raised_before_the_tool(error: BaseException, package: str) -> bool:
+    """Whether it has passed through no code but the framework's and ours, so that nothing was done."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
+    return all(module.partition(".")[0] in (package, "freshcall") for module in modules)
 
 
 def notes_on(result: Result[Any], is_final: bool = False) -> str | None:

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastmcp.exceptions import ToolError, ValidationError
+from fastmcp.server import dependencies
 from fastmcp.server.dependencies import get_access_token
 from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
 from fastmcp.server.providers.addressing import parse_hashed_backend_name
+from fastmcp.server.providers.fastmcp_provider import FastMCPProviderTool
 from fastmcp.server.server import _message_version
 from fastmcp.tools.base import InputRequiredToolResult, RawStructuredToolResult, Tool, ToolResult
 from fastmcp.tools.function_tool import FunctionTool
+from fastmcp.utilities.versions import VersionSpec
 from mcp_types import ContentBlock
 from pydantic import TypeAdapter
 
@@ -18,15 +21,15 @@ from freshcall.core.errors import NoCaller
 from freshcall.core.outcomes import Outcome
 from freshcall.core.parameters import Arguments
 from freshcall.core.result import Acknowledgement
+from freshcall.engine.tool import ReadTool
 from freshcall.gateway.facade import Gateway
-from freshcall.integrations import adapter, code
+from freshcall.integrations import adapter
 from freshcall.integrations.adapter import Adapter, Binding, CallerFrom, Invocation
-from freshcall.integrations.roster import Description, FrameworkDialect, Member, Policies
+from freshcall.integrations.roster import Description, FrameworkDialect, Member, Policies, takes_more_than
 from freshcall.mcp import presenting
 from freshcall.mcp.dialect import MCP, McpDialect
 from freshcall.mcp.wire import OPERATION_ID, Json
 
-_AMBIENT = ("get_context", "get_access_token", "get_http_headers", "get_http_request", "get_session")
 _BLOCKS = TypeAdapter(list[ContentBlock])
 
 
@@ -39,8 +42,16 @@ class _Unfinished(Exception):
 
 
 class FastMcpDialect(FrameworkDialect, McpDialect):
+    getters = (
+        get_access_token,
+        dependencies.get_context,
+        dependencies.get_http_headers,
+        dependencies.get_http_request,
+        dependencies.get_session,
+    )
+
     def outcome_of_error(self, error: BaseException) -> Outcome:
-        if isinstance(error, ValidationError) and code.is_raised_before_the_tool(error, "fastmcp"):
+        if isinstance(error, ValidationError) and adapter.is_raised_before_the_tool(error, "fastmcp"):
             return Outcome.REJECTED
         if not isinstance(error, _Unfinished):
             return super().outcome_of_error(error)
@@ -96,7 +107,10 @@ class Freshcall(Middleware):
             return await call_next(context)
         member, caller = self._member(tool), self._adapter.caller(get_access_token())
         meta = (session.request_context and session.request_context.meta) or {}
-        is_continued = message.input_responses or message.request_state
+        if message.input_responses or message.request_state:
+            unshared: str | None = "it rests on the client's answers"
+        elif unshared := await _skipped_by_a_hit(tool) if isinstance(member.tool, ReadTool) else None:
+            self._adapter.roster.warn_once(f"{tool.name} is not reused: {unshared}.")
         invocation = Invocation(
             _bound(member, context, call_next, {}),
             message.arguments or {},
@@ -107,7 +121,7 @@ class Freshcall(Middleware):
                 for name in adapter.peers_of(member)
                 if (peer := await server.get_tool(name))
             },
-            unshared="it rests on the client's answers" if is_continued else None,
+            unshared=unshared,
         )
         try:
             result = await self._adapter.aperform(invocation)
@@ -130,12 +144,11 @@ class Freshcall(Middleware):
         function = tool.fn if isinstance(tool, FunctionTool) else None  # a transform's hides the real one
 
         def described() -> Description:
-            names = tool.parameters.get("properties", ())
-            takes_context = code.takes_more_than(function, names) or code.mentions(function, _AMBIENT)
+            takes_context = takes_more_than(function, tool.parameters.get("properties", ()))
             return Description(tool.parameters, function, takes_context, tool.description or "")
 
         # A mounted server's or a proxy's tools are new objects each time.
-        source = getattr(tool, "_server", None) or getattr(tool, "_client_factory", None)
+        source = function or _mounted(tool) or getattr(tool, "_client_factory", None)
         owner = function or (source if source and tool.version is None else tool)
         return self._adapter.roster.member(tool.name, owner, described)
 
@@ -143,6 +156,21 @@ class Freshcall(Middleware):
 def _sees_calls(middleware: Middleware) -> bool:
     hooks = ("__call__", "on_message", "on_request", "on_call_tool")
     return any(getattr(type(middleware), hook, None) is not getattr(Middleware, hook) for hook in hooks)
+
+
+async def _skipped_by_a_hit(tool: Any) -> str | None:
+    """The middleware of a mounted server runs after that of the outer one."""
+    while server := _mounted(tool):
+        if skipped := next(filter(_sees_calls, server.middleware), None):
+            return f"a hit would skip {type(skipped).__name__}; add freshcall's middleware to {server.name}"
+        version = tool.version and VersionSpec(eq=tool.version)
+        if (tool := await server.get_tool(tool._original_name, version=version)) is None:
+            break
+    return None
+
+
+def _mounted(tool: Tool) -> Any:
+    return tool._server if isinstance(tool, FastMCPProviderTool) else None
 
 
 def _promised(tool: Tool, member: Member) -> Any:

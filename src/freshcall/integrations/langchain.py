@@ -6,9 +6,10 @@ so validation, callbacks and other middleware run on hits too, and a retry passe
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
-from functools import cache, wraps
+from dataclasses import dataclass
+from functools import cache, partial, wraps
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest
 from langchain_core.messages import AIMessage, ToolMessage
@@ -21,14 +22,15 @@ from freshcall.core.errors import BadArguments
 from freshcall.core.hashing import random_token
 from freshcall.core.parameters import Arguments
 from freshcall.core.result import Result
-from freshcall.engine.frame import FRAME
+from freshcall.engine.frame import FRAME, Frame
+from freshcall.engine.tool import WriteTool
 from freshcall.gateway.facade import Gateway
-from freshcall.integrations import adapter, code
-from freshcall.integrations.adapter import Adapter, Binding, CallerFrom, Invocation
+from freshcall.integrations import adapter
+from freshcall.integrations.adapter import Adapter, Binding, CallerFrom, Invocation, then
+from freshcall.integrations.langchain_checkpoints import await_saved, wait_until_saved
 from freshcall.integrations.langchain_values import LangChainDialect, answer_in, packed, unpacked
 from freshcall.integrations.roster import Description, Member, Policies
 
-_AMBIENT = ("get_runtime", "get_config", "get_store", "ensure_config")
 _DIALECT = LangChainDialect()
 
 
@@ -63,16 +65,30 @@ class Freshcall(AgentMiddleware[Any, Any]):
         return await self.wrap_model_call(request, handler)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
-        if request.tool is None:
-            return handler(request)
         visit = _Visit(self._adapter, request, handler, is_async=False)
-        return visit.annotated(handler(visit.routed()))
+        return visit.annotated(handler(visit.routed(request)))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Awaitable[Any]]) -> Any:
-        if request.tool is None:
-            return await handler(request)
         visit = _Visit(self._adapter, request, handler, is_async=True)
-        return visit.annotated(await handler(visit.routed()))
+        return visit.annotated(await handler(visit.routed(request)))
+
+
+@dataclass
+class _Request(ToolCallRequest):
+    """Middleware further in may supply the tool, or swap it. That one goes through the gateway too."""
+
+    route: Callable[[ToolCallRequest], ToolCallRequest]
+
+    def override(self, **changes: Any) -> ToolCallRequest:
+        request, tool = super().override(**changes), changes.get("tool")
+        return self.route(request) if tool and vars(tool).keys().isdisjoint(("_run", "_arun")) else request
+
+
+class _Target(NamedTuple):
+    tool: Any
+    member: Member
+    own: Arguments
+    """What the model said, less what is meant for the gateway."""
 
 
 class _Visit:
@@ -80,13 +96,19 @@ class _Visit:
 
     def __init__(self, front: Adapter, request: ToolCallRequest, handler: Any, is_async: bool) -> None:
         self._front, self._request, self._handler, self._is_async = front, request, handler, is_async
-        self._tool: Any = request.tool
-        self._member = _member(front, self._tool, is_async)
-        self._own, self._ours = adapter.split(self._member, request.tool_call["args"])
+        self._ours: Arguments = {}
         self._notes: str | None = None
+        self._frame: Frame | None = None
 
-    def routed(self) -> ToolCallRequest:
-        return self._request_for(self._tool, self._own, self._arun if self._is_async else self._run)
+    def routed(self, request: ToolCallRequest) -> ToolCallRequest:
+        if request.tool is None:
+            return _Request(request.tool_call, None, request.state, request.runtime, self.routed)
+        member = _member(self._front, request.tool, self._is_async)
+        own, ours = adapter.split(member, request.tool_call["args"])
+        self._ours |= ours
+        body = partial(self._arun if self._is_async else self._run, _Target(request.tool, member, own))
+        call: Any = {**request.tool_call, "args": own}
+        return _Request(call, self._copy(request.tool, body), request.state, request.runtime, self.routed)
 
     def annotated(self, output: Any) -> Any:
         if (notes := self._notes) and (message := answer_in(output, self._request.tool_call["id"])):
@@ -94,27 +116,42 @@ class _Visit:
             message.content = f"{content}\n\n{notes}" if isinstance(content, str) else [*content, text]
         return output
 
-    def _run(self, *positional: Any, **given: Any) -> Any:
+    def _run(self, target: _Target, /, *positional: Any, **given: Any) -> Any:
+        if self._is_inside():
+            return target.tool._run(*positional, **given)
+        if _is_declared_write(target.member):
+            wait_until_saved(self._request.runtime.config)
         try:
-            return self._response(self._front.perform(self._invocation(positional, given)))
+            result = self._front.perform(self._invocation(target, positional, given))
         except Exception as error:
-            return self._refusal(error)
+            return self._refusal(target.tool, error)
+        return self._response(target.tool, result)
 
-    async def _arun(self, *positional: Any, **given: Any) -> Any:
+    async def _arun(self, target: _Target, /, *positional: Any, **given: Any) -> Any:
+        if self._is_inside():
+            return await target.tool._arun(*positional, **given)
+        if _is_declared_write(target.member):
+            await await_saved(self._request.runtime.config)
         try:
-            return self._response(await self._front.aperform(self._invocation(positional, given)))
+            result = await self._front.aperform(self._invocation(target, positional, given))
         except Exception as error:
-            return self._refusal(error)
+            return self._refusal(target.tool, error)
+        return self._response(target.tool, result)
 
-    def _invocation(self, positional: tuple[Any, ...], given: Arguments) -> Invocation:
-        member, runtime = self._member, self._request.runtime
+    def _is_inside(self) -> bool:
+        """Whether a tool that other middleware put in the first one's place is now calling that."""
+        return self._frame is not None and self._frame is FRAME.get()
+
+    def _invocation(self, target: _Target, positional: tuple[Any, ...], given: Arguments) -> Invocation:
+        member, runtime = target.member, self._request.runtime
         unnamed = dict(zip(member.tool.parameters.names, positional, strict=False))
-        said = adapter.as_said(member, self._own, unnamed | given)
+        said = adapter.as_said(member, target.own, unnamed | given)
 
         def run(arguments: Arguments) -> Any:
             changed = {name: it for name, it in arguments.items() if it is not said.get(name)}
             named = {name: changed.get(name, it) for name, it in given.items()}
-            return self._body(self._tool, *(changed.get(name, it) for name, it in unnamed.items()), **named)
+            self._frame = FRAME.get()
+            return self._body(target.tool, *(changed.get(name, it) for name, it in unnamed.items()), **named)
 
         names = adapter.peers_of(member)
         peers = {tool.name: self._peer(tool) for tool in runtime.tools if tool.name in names} if names else {}
@@ -128,9 +165,8 @@ class _Visit:
                 frame.obstacle = "it may rest on the answer to an interrupt"
             return packed(response, tool.response_format == "content_and_artifact")
 
-        return _then(
-            (tool._arun if self._is_async else tool._run)(*positional, **given), finished, self._is_async
-        )
+        run = tool._arun if self._is_async else tool._run
+        return then(run(*positional, **given), finished, self._is_async)
 
     def _peer(self, tool: Any) -> Binding:
         """A read for this write. The handler gives it its injected arguments."""
@@ -143,26 +179,31 @@ class _Visit:
                 values.append(value)
                 return unpacked(value, self._request.tool_call["id"])
 
-            def body(*positional: Any, **given: Any) -> Any:
-                return _then(self._body(tool, *positional, **given), kept, self._is_async)
+            def body(tool: Any, /, *positional: Any, **given: Any) -> Any:
+                return then(self._body(tool, *positional, **given), kept, self._is_async)
+
+            def routed(request: ToolCallRequest) -> ToolCallRequest:
+                copy = self._copy(request.tool, partial(body, request.tool))
+                return _Request(request.tool_call, copy, request.state, request.runtime, routed)
 
             def last(output: Any) -> Any:
                 if not values:
                     raise BadArguments(f"{tool.name} gave no result.")
                 return values[-1]
 
-            request = self._request_for(tool, adapter.known_to(member, arguments), body)
-            return _then(self._handler(request), last, self._is_async)
+            said = adapter.known_to(member, arguments)
+            call: Any = {**self._request.tool_call, "name": tool.name, "args": said}
+            request = ToolCallRequest(call, tool, self._request.state, self._request.runtime)
+            return then(self._handler(routed(request)), last, self._is_async)
 
         return Binding(member, run)
 
-    def _request_for(self, tool: Any, arguments: Arguments, body: Callable[..., Any]) -> ToolCallRequest:
+    def _copy(self, tool: Any, body: Callable[..., Any]) -> Any:
         name = "_arun" if self._is_async else "_run"
         changes: dict[str, Any] = {name: MethodType(_shaped_like(getattr(type(tool), name)), body)}
         if self._is_async and getattr(tool, "coroutine", True) is None:
             changes["coroutine"] = body  # or `ainvoke` would go to `_run`
-        call = {**self._request.tool_call, "name": tool.name, "args": arguments}
-        return self._request.override(tool=tool.model_copy(update=changes), tool_call=call)  # type: ignore[arg-type]
+        return tool.model_copy(update=changes)
 
     def _place(self) -> object:
         """The model's message keeps its ID in a fork of its thread too. A task keeps its own on a retry."""
@@ -171,18 +212,25 @@ class _Visit:
             return task.thread_id, message_id, call_id
         return (task.task_id if task else random_token()), call_id
 
-    def _response(self, result: Result[Any]) -> Any:
-        self._notes, value = adapter.notes_on(result, self._tool.return_direct), adapter.acknowledged(result)
-        return unpacked(value, self._request.tool_call["id"]) if value is result.value else self._alone(value)
+    def _response(self, tool: Any, result: Result[Any]) -> Any:
+        self._notes, value = adapter.notes_on(result, tool.return_direct), adapter.acknowledged(result)
+        return (
+            unpacked(value, self._request.tool_call["id"]) if value is result.value else _alone(tool, value)
+        )
 
-    def _refusal(self, error: Exception) -> Any:
+    def _refusal(self, tool: Any, error: Exception) -> Any:
         self._notes, call = adapter.doubt_about(error), self._request.tool_call
         if text := adapter.text_for_model(error):
-            return self._alone(ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error"))
+            return _alone(tool, ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error"))
         raise error
 
-    def _alone(self, content: Any) -> Any:
-        return (content, None) if self._tool.response_format == "content_and_artifact" else content
+
+def _alone(tool: Any, content: Any) -> Any:
+    return (content, None) if tool.response_format == "content_and_artifact" else content
+
+
+def _is_declared_write(member: Member) -> bool:
+    return isinstance(member.tool, WriteTool) and member.tool.is_declared
 
 
 def _id_of_asking(state: Any, call_id: str | None) -> str | None:
@@ -193,13 +241,6 @@ def _id_of_asking(state: Any, call_id: str | None) -> str | None:
         if isinstance(message, AIMessage):
             return message.id if any(call["id"] == call_id for call in message.tool_calls) else None
     return None
-
-
-def _then(outcome: Any, step: Callable[[Any], Any], is_async: bool) -> Any:
-    async def later() -> Any:
-        return step(await outcome)
-
-    return later() if is_async else step(outcome)
 
 
 @cache
@@ -226,9 +267,7 @@ def _described(tool: BaseTool, function: Callable[..., Any] | None) -> Descripti
     fields = get_all_basemodel_annotations(tool.args_schema) if isinstance(tool.args_schema, type) else {}
     names = dict.fromkeys([*fields, *inspect.signature(function).parameters])
     injected = names.keys() - tool._filter_injected_args(names).keys() - {"run_manager", "callbacks"}
-    takes_context = bool(
-        injected or _get_runnable_config_param(function) or code.mentions(function, _AMBIENT)
-    )
+    takes_context = bool(injected or _get_runnable_config_param(function))
     configs = filter(None, map(_get_runnable_config_param, (tool._run, tool._arun)))
     return Description(
         schema, function, takes_context, tool.description, (*injected, *configs, "run_manager")

@@ -3,9 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import ToolMessage
 from langchain_core.messages.tool import ToolOutputMixin
+from langchain_core.retrievers import BaseRetriever
+from langchain_core.runnables import Runnable, ensure_config
+from langgraph.config import get_config, get_store
 from langgraph.errors import GraphInterrupt
+from langgraph.runtime import get_runtime
 from langgraph.types import Command
 from msgspec import Struct
 from msgspec.structs import replace
@@ -52,6 +57,14 @@ def answer_in(output: Any, call_id: str | None) -> ToolMessage | None:
 
 
 class LangChainDialect(FrameworkDialect):
+    getters = (get_runtime, get_config, get_store, ensure_config)
+
+    def leads_to_context(self, value: Any) -> bool:
+        """A graph, a chain or a tool that is invoked within a run is handed the run's config."""
+        kinds = type(value).__mro__
+        is_handed_it = Runnable in kinds and BaseLanguageModel not in kinds and BaseRetriever not in kinds
+        return is_handed_it or super().leads_to_context(value)
+
     def data(self, value: Any) -> Any:
         content = _content(value)
         is_one_block = isinstance(content, list) and len(content) == 1 and _is_text_block(content[0])

@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import json
-import re
 from collections.abc import Callable, Iterable
 from copy import copy
 from typing import Any
@@ -26,12 +25,11 @@ from freshcall.core.plain import parsed
 from freshcall.core.policy import Undeclared, WritePolicy
 from freshcall.core.result import Result
 from freshcall.gateway.facade import Gateway
-from freshcall.integrations import adapter, code
+from freshcall.integrations import adapter
 from freshcall.integrations.adapter import Adapter, Binding, CallerFrom, Invocation
-from freshcall.integrations.roster import Description, FrameworkDialect, Policies
+from freshcall.integrations.operation_ids import is_unique
+from freshcall.integrations.roster import Description, FrameworkDialect, Policies, takes_more_than
 
-# OpenAI's and Anthropic's IDs and UUIDs match. "call_0" and "functions.pay:0", which recur, do not.
-_RANDOM_ID = re.compile(r"(?=[a-zA-Z-]*\d)[a-zA-Z\d-]{20,}")
 _RUN_ID = "freshcall run "
 
 
@@ -52,7 +50,7 @@ class AgentsDialect(FrameworkDialect):
         return super().data(value.text if isinstance(value, ToolOutputText) else value)
 
     def outcome_of_error(self, error: BaseException) -> Outcome:
-        is_about_arguments = isinstance(error, ModelBehaviorError) and code.is_raised_before_the_tool(
+        is_about_arguments = isinstance(error, ModelBehaviorError) and adapter.is_raised_before_the_tool(
             error, "agents"
         )
         return Outcome.REJECTED if is_about_arguments else super().outcome_of_error(error)
@@ -101,7 +99,7 @@ class _Wrapper:
         # Left to itself the SDK turns an exception into a sentence, which would pass for a result.
         self._raising = set_function_tool_failure_error_function(copy(tool), None)
         function, schema = getattr(tool, "__wrapped__", None), tool.params_json_schema
-        takes_context = code.takes_more_than(function, schema.get("properties", ()))
+        takes_context = takes_more_than(function, schema.get("properties", ()))
         described = Description(schema, function or tool.on_invoke_tool, takes_context, tool.description)
         self.member = self._adapter.roster.member(tool.qualified_name, function or tool, lambda: described)
         self._is_worded = not isinstance(self.member.tool.policy, Undeclared)
@@ -210,7 +208,7 @@ class _Wrapper:
 def _place(context: ToolContext[Any]) -> object:
     """A call's ID alone, if it is unique, also holds where a durable runner replays the model's answer."""
     ids = f"{context.tool_call_id} {context.tool_call and context.tool_call.id}"
-    return ids if _RANDOM_ID.search(ids) else (_run_id(context), context.usage.requests, ids)
+    return ids if is_unique(ids, context.tool_name) else (_run_id(context), context.usage.requests, ids)
 
 
 def _run_id(context: RunContextWrapper[Any]) -> str:

@@ -1,6 +1,7 @@
 """The operation ID of a model's write: where in the conversation it was asked for."""
 
 import math
+import re
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -14,6 +15,15 @@ from freshcall.engine.call import Call
 _MOST_REMEMBERED = 4096
 _STILL_THE_SAME_REQUEST = 600.0
 """Seconds. Later than that, an equal write is a new wish, and no retry of one that was running."""
+
+_LONG_WORD = re.compile(r"(?=[a-zA-Z-]*\d)[a-zA-Z\d-]{20,}")
+_FEWEST_SYMBOLS = 10
+
+
+def is_unique(call_id: str, tool: str) -> bool:
+    """OpenAI's and Anthropic's IDs and UUIDs are. Those made of a counter or the tool's name recur."""
+    words = _LONG_WORD.findall(call_id.replace(tool, " "))
+    return any(len(set(word)) >= _FEWEST_SYMBOLS for word in words)
 
 
 class OperationIds:

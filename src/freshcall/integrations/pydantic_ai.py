@@ -6,9 +6,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_ai import ApprovalRequired, CallDeferred, ModelRetry, RunContext, ToolFailed, ToolReturn
+from pydantic_ai._run_context import get_current_run_context
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, CombinedCapability
 from pydantic_ai.messages import ModelResponse, ToolCallPart
-from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
+from pydantic_ai.toolsets import (
+    AbstractToolset,
+    ApprovalRequiredToolset,
+    CombinedToolset,
+    ToolsetTool,
+    WrapperToolset,
+)
 
 from freshcall.core.outcomes import Outcome
 from freshcall.core.parameters import Arguments
@@ -17,10 +24,13 @@ from freshcall.gateway import shown
 from freshcall.gateway.facade import Gateway
 from freshcall.integrations import adapter
 from freshcall.integrations.adapter import Adapter, Binding, CallerFrom, Invocation
+from freshcall.integrations.operation_ids import is_unique
 from freshcall.integrations.roster import Description, FrameworkDialect, Member, Policies
 
 
 class PydanticDialect(FrameworkDialect):
+    getters = (get_current_run_context,)
+
     def data(self, value: Any) -> Any:
         return super().data(_bare(value))
 
@@ -222,14 +232,28 @@ class _Toolset(WrapperToolset[Any]):
             innermost = innermost.source_tool
         shape = getattr(getattr(innermost, "call_func", None), "__self__", None)
         function, definition = getattr(shape, "function", None), tool.tool_def
+        guard = _guard_of(tool, self.wrapped)
 
         def described() -> Description:
-            takes_context = getattr(shape, "takes_ctx", True)
+            takes_context = guard is not None or getattr(shape, "takes_ctx", True)
             return Description(
                 definition.parameters_json_schema, function, takes_context, definition.description or ""
             )
 
-        return self.front.roster.member(name, function or innermost.toolset, described)
+        return self.front.roster.member(name, guard or function or innermost.toolset, described)
+
+
+def _guard_of(tool: Any, toolset: Any) -> object:
+    """A toolset on the way to the tool that gets the run's context, and may change the call or stop it."""
+    while toolset is not None:
+        is_the_applications = not type(toolset).call_tool.__module__.startswith("pydantic_ai.")
+        if is_the_applications or isinstance(toolset, ApprovalRequiredToolset):
+            return toolset
+        if isinstance(toolset, CombinedToolset):
+            toolset, tool = getattr(tool, "source_toolset", None), getattr(tool, "source_tool", None)
+        else:
+            toolset = getattr(toolset, "wrapped", None) or getattr(toolset, "_toolset", None)
+    return None
 
 
 def _place(ctx: RunContext[Any]) -> object:
@@ -237,6 +261,9 @@ def _place(ctx: RunContext[Any]) -> object:
     for message in reversed(ctx.messages):
         if isinstance(message, ModelResponse):
             if any(call.tool_call_id == ctx.tool_call_id for call in message.tool_calls):
+                # A history that was rebuilt from a browser's messages has new moments each time.
+                if message.run_id is None and is_unique(ctx.tool_call_id or "", ctx.tool_name or ""):
+                    return ctx.tool_call_id
                 return message.timestamp.timestamp(), message.run_id, ctx.tool_call_id
             break
     return ctx.run_id, ctx.run_step, ctx.tool_call_id

@@ -1,13 +1,17 @@
 """A framework's tools as the gateway's: each with its policy, and an identity that no other code has."""
 
+import inspect
+import sys
 from collections.abc import Callable, Collection, Mapping
 from contextvars import ContextVar
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
+from freshcall.core.caller import Caller
 from freshcall.core.dialect import Dialect
 from freshcall.core.errors import UnknownTool
 from freshcall.core.hashing import fingerprint, random_token
@@ -16,13 +20,14 @@ from freshcall.core.outcomes import Outcome
 from freshcall.core.parameters import Arguments
 from freshcall.core.plain import as_text
 from freshcall.core.policy import Policy, ReadPolicy, Undeclared, WritePolicy
+from freshcall.core.surroundings import fingerprint_of_held
 from freshcall.core.versions import bare, version_of
 from freshcall.engine.tool import ReadTool, Tool
 from freshcall.gateway import shown
 from freshcall.gateway.config_file import parse_config
 from freshcall.gateway.facade import Gateway
 from freshcall.gateway.toolbox import PYTHON
-from freshcall.integrations.code import carries_handle
+from freshcall.integrations.reach import reached_from
 
 Runner = Callable[[Arguments], Any]
 Policies = Mapping[str, Mapping[str, Any]]
@@ -39,7 +44,7 @@ class Description(NamedTuple):
     schema: Mapping[str, Any]
     function: Callable[..., Any] | None
     """None if its code is elsewhere."""
-    takes_context: bool
+    is_given_context: bool
     text: str = ""
     handles: Collection[str] = ()
     """What the framework passes to it among the model's arguments."""
@@ -52,12 +57,25 @@ class Member(NamedTuple):
     described: Description
     decorated: Tool[Any] | None
     """Where the gateway's decorator is under the framework's. It gives the policy, and steps aside."""
-    obstacle: str | None
-    """Why a read is never reused."""
+    takes_context: Callable[[], bool]
+    """Whether it is given context, or fetches it."""
     reserved: Collection[str]
     """The names of the arguments that are the gateway's."""
     schema: dict[str, Any] | None
     """For the model; None where the framework's own will do."""
+
+    def obstacle(self, caller: Caller) -> str | None:
+        """Why a read is not reused."""
+        tool, decorated = self.tool, self.decorated
+        if not isinstance(tool, ReadTool):
+            return None
+        if decorated and getattr(self.described.function, "__wrapped__", None) is not decorated.function:
+            return _WRAPPED
+        if tool.policy.vary is None:
+            return _UNCOVERED if self.takes_context() else None
+        if (missing := tool.policy.vary.difference(caller.context)) and self.takes_context():
+            return f"vary names {min(missing)!r}, which is not in Caller.context"
+        return None
 
 
 class _OutsideItsAgent(UnknownTool):
@@ -65,13 +83,19 @@ class _OutsideItsAgent(UnknownTool):
 
 
 class FrameworkDialect(Dialect):
+    getters: Collection[object] = ()
+    """The framework's functions that give any code the context of the current run."""
+
+    def leads_to_context(self, value: Any) -> bool:
+        return type(value) is ContextVar or any(value is getter for getter in self.getters)
+
     def outcome_of_error(self, error: BaseException) -> Outcome:
         return Outcome.UNREACHABLE if isinstance(error, _OutsideItsAgent) else super().outcome_of_error(error)
 
 
 class Roster:
     def __init__(
-        self, gateway: Gateway, policies: Policies | None, upstream: str | None, dialect: Dialect
+        self, gateway: Gateway, policies: Policies | None, upstream: str | None, dialect: FrameworkDialect
     ) -> None:
         self._toolbox, self._upstream, self._dialect = gateway.toolbox, upstream, dialect
         self._inline = parse_config({"name": gateway.name, "tools": dict(policies or {})})
@@ -112,8 +136,8 @@ class Roster:
         version = decorated.version if decorated else fingerprint(version_of(function).encode() + schema, 6)
         if is_read := isinstance(policy, ReadPolicy):
             # In the key even under a declared version, since two agents may have different code for a name.
-            is_private = not decorated and self._upstream is None and carries_handle(owner)
-            identity = [type(self._dialect).__name__, random_token() if is_private else version]
+            held = "" if decorated else fingerprint_of_held(owner) or self._upstream or random_token()
+            identity = [type(self._dialect).__name__, version, held]
             policy = replace(policy, schema_version=repr([policy.schema_version, *identity]))
         listed = toolbox.tools.get(name)
         tool = toolbox.add_remote(
@@ -130,9 +154,8 @@ class Roster:
         )
         if isinstance(tool, ReadTool):  # one that is built anew for each request keeps its entries in memory
             equal = toolbox.attached.setdefault(ReadTool, WeakValueDictionary())
-            module = id(
-                getattr(bare(function), "__globals__", None)
-            )  # `identity` must wait for its first use
+            # Not by `identity`, which must wait for its first use.
+            module = id(getattr(bare(function), "__globals__", None))
             tool = equal.setdefault((tool.declaration, module, is_async, decorated, self._setting), tool)
         # The name stays with a tool that runs anywhere.
         toolbox.tools[name] = listed if listed and not isinstance(listed.dialect, FrameworkDialect) else tool
@@ -142,8 +165,18 @@ class Roster:
                 tool.give_receipts(rule.key, write.receipt_ttl)
         reserved = (*shown.added_parameters(tool).values(), *tool.hidden)
         for_model = shown.schema_for_model(tool) if reserved else None
-        obstacle = _obstacle(tool, decorated, described)
-        return Member(tool, owner, described, decorated, obstacle, reserved, for_model)
+        return Member(tool, owner, described, decorated, self._context_test(described), reserved, for_model)
+
+    def _context_test(self, described: Description) -> Callable[[], bool]:
+        function, leads_to_context = described.function, self._dialect.leads_to_context
+        itself = getattr(function, "__self__", None)
+
+        @lru_cache(maxsize=1)
+        def fetches(modules: int) -> bool:
+            """Asked again after any import, since a tool may import its helpers when it runs."""
+            return any(leads_to_context(each) for each in reached_from(function) if each is not itself)
+
+        return lambda: described.is_given_context or fetches(len(sys.modules))
 
     def _policy(self, name: str, decorated: Tool[Any] | None, described: Description) -> Policy:
         if decorated:  # the framework hides its own context already
@@ -153,12 +186,12 @@ class Roster:
         return rule.policy if rule else Undeclared()
 
 
-def _obstacle(tool: Tool[Any], decorated: Tool[Any] | None, described: Description) -> str | None:
-    if not isinstance(tool, ReadTool):
-        return None
-    if decorated and getattr(described.function, "__wrapped__", None) is not decorated.function:
-        return _WRAPPED
-    return _UNCOVERED if described.takes_context and tool.policy.vary is None else None
+def takes_more_than(function: Callable[..., Any] | None, described: Collection[str]) -> bool:
+    """Whether it has a parameter that the model does not fill. Unknown code may have."""
+    return function is None or any(
+        parameter.name not in described and parameter.kind is not parameter.VAR_KEYWORD
+        for parameter in inspect.signature(function).parameters.values()
+    )
 
 
 def _dispatcher(name: str, is_async: bool) -> Runner:
