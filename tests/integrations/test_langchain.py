@@ -14,11 +14,12 @@ from langchain.agents.middleware import (
 )
 from langchain.tools import InjectedState, InjectedToolCallId, ToolException, ToolRuntime, tool
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, Tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.runtime import get_runtime
 from langgraph.types import Command, interrupt
 
@@ -403,3 +404,24 @@ async def test_a_tool_that_other_middleware_wraps_passes_the_gateway_once(gatewa
 
     (reply,) = await Blocking(gateway, shop.tools, inner=[shouting]).run("ann", call("refund", order_id="A1"))
     assert reply.text == "REFUND NUMBER 1" and len([*gateway.operations.find()]) == 1
+
+
+async def test_two_writes_with_one_call_id_both_run(framework, gateway, shop):
+    calls = [call("refund", "call_0", order_id=it) for it in ("A1", "A2")]
+    await framework(gateway, shop.tools).run("ann", calls)
+    assert shop.refunded == {"A1": 1, "A2": 1}
+
+
+async def test_a_write_in_a_node_with_a_timeout_waits_for_its_checkpoint_too(gateway):
+    saver, saved = SlowSaver(), []
+
+    def refund(order_id: str, runtime: ToolRuntime) -> None:
+        """Pay an order back."""
+        saved.append(runtime.execution_info.checkpoint_id in saver.storage["1"][""])
+
+    front = Freshcall(gateway, lambda run: Caller("acme", "ann"), policies=POLICIES)
+    node = ToolNode([refund], awrap_tool_call=front.awrap_tool_call)
+    graph = StateGraph(MessagesState).add_node("tools", node, timeout=60).add_edge(START, "tools")
+    asking = AIMessage("", tool_calls=[{"name": "refund", "args": {"order_id": "A1"}, "id": "1"}])
+    await graph.compile(saver).ainvoke({"messages": [asking]}, THREAD)
+    assert saved == [True]

@@ -17,6 +17,7 @@ from agents import (
 )
 from pydantic import BaseModel
 
+from freshcall.core.errors import ConfigError
 from tests.integrations.on_openai_agents import UNTRACED, Agents
 from tests.integrations.script import GUARDED, READ, Script, Visitor, call
 
@@ -195,3 +196,15 @@ async def test_a_run_that_reuses_a_context_wrapper_has_its_own_writes(gateway, s
         agent = host.agent(Script([call("refund", f"call_{n}", order_id="A1")]))
         await Runner.run(agent, "Please.", context=wrapper, run_config=UNTRACED)
     assert shop.runs["refund"] == 2
+
+
+@pytest.mark.parametrize("policy", [{"kind": "write"}, READ | {"permissions": ["refunds"]}])
+async def test_a_guard_on_an_agent_as_a_tool_is_not_dropped_silently(gateway, policy):
+    clerk = Agents(None, []).agent(Script([])).as_tool("clerk", "Ask.")
+    with pytest.raises(ConfigError, match="clerk is an agent"):
+        Agents(gateway, [clerk], {"clerk": policy})
+
+
+async def test_a_write_that_is_wrapped_twice_says_so(gateway, shop, caplog):
+    await Agents(gateway, Agents(gateway, shop.tools).tools).run("ann", call("refund", order_id="A1"))
+    assert "behind two of freshcall's adapters" in caplog.text and not shop.runs

@@ -18,6 +18,9 @@ from pydantic_ai import (
 )
 from pydantic_ai.capabilities import AbstractCapability
 
+from freshcall import Caller
+from freshcall.core.errors import ConfigError
+from freshcall.integrations.pydantic_ai import Freshcall
 from tests.integrations.on_pydantic_ai import Pydantic
 from tests.integrations.script import POLICIES, READ, Script, Visitor, call
 
@@ -211,3 +214,11 @@ async def test_a_history_that_a_browser_sends_twice_runs_its_write_once(gateway,
         history = [ModelRequest.user_text_prompt("Please."), ModelResponse([ToolCallPart(*asked)])]
         await host.agent(Script([], [asked])).run(message_history=history, deps=Visitor("ann"))
     assert shop.runs["refund"] == 1
+
+
+async def test_a_write_behind_two_adapters_says_so(gateway, shop):
+    second = Freshcall(gateway, lambda run: Caller("acme", "ann"), policies=POLICIES)
+    agent = Pydantic(gateway, shop.tools).agent(Script([call("refund", order_id="A1")]))
+    with pytest.raises(ConfigError, match="behind two"):
+        await agent.run("Go.", deps=Visitor("ann"), capabilities=[second])
+    assert not shop.runs

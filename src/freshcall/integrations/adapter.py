@@ -20,7 +20,7 @@ from freshcall.engine.tool import WriteTool
 from freshcall.gateway import shown
 from freshcall.gateway.decorated import options_from
 from freshcall.gateway.facade import Gateway
-from freshcall.integrations.operation_ids import OperationIds
+from freshcall.integrations.operation_ids import OperationIds, only_once
 from freshcall.integrations.roster import RUNNERS, FrameworkDialect, Member, Policies, Roster, Runner
 
 CallerFrom = Callable[[Any], Caller | None]
@@ -109,7 +109,7 @@ class Adapter:
                 return
             peers = {name: each.member.tool for name, each in bindings.items()}
             call.options = replace(call.options, peers=self.gateway.toolbox.tools | peers)
-            with self._ids.naming(call, invocation.place):
+            with self._ids.naming(call, invocation.place), only_once(call):
                 yield
         finally:
             RUNNERS.reset(token)
@@ -147,6 +147,8 @@ def then(outcome: Any, step: Callable[[Any], Any], is_async: bool) -> Any:
 def split(member: Member, said: Mapping[str, Any]) -> tuple[Arguments, Arguments]:
     """What the framework may validate for the tool, and what is meant for the gateway."""
     tool, names = member.tool, member.reserved
+    if not tool.hidden and said.keys().isdisjoint(names):
+        return dict(said), {}
     own = {name: value for name, value in said.items() if name not in names}
     if placeholder := getattr(tool.policy, "pass_id_as", None):
         own[placeholder] = ""

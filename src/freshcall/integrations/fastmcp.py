@@ -162,7 +162,7 @@ async def _skipped_by_a_hit(tool: Any) -> str | None:
     """The middleware of a mounted server runs after that of the outer one."""
     while server := _mounted(tool):
         if skipped := next(filter(_sees_calls, server.middleware), None):
-            return f"a hit would skip {type(skipped).__name__}; add freshcall's middleware to {server.name}"
+            return f"a hit would skip {type(skipped).__name__}; move freshcall's middleware to {server.name}"
         version = tool.version and VersionSpec(eq=tool.version)
         if (tool := await server.get_tool(tool._original_name, version=version)) is None:
             break

@@ -207,10 +207,14 @@ class _Visit:
 
     def _place(self) -> object:
         """The model's message keeps its ID in a fork of its thread too. A task keeps its own on a retry."""
-        task, call_id = self._request.runtime.execution_info, self._request.tool_call["id"]
-        if task and task.thread_id and (message_id := _id_of_asking(self._request.state, call_id)):
-            return task.thread_id, message_id, call_id
-        return (task.task_id if task else random_token()), call_id
+        task, call = self._request.runtime.execution_info, self._request.tool_call
+        message = _last_answer(self._request.state)
+        namesakes = sum(each["id"] == call["id"] for each in message.tool_calls) if message else 0
+        # Some providers give every call of a message the same ID.
+        which = (call["id"], call["args"]) if namesakes > 1 else call["id"]
+        if task and task.thread_id and message and message.id and namesakes:
+            return task.thread_id, message.id, which
+        return (task.task_id if task else random_token()), which
 
     def _response(self, tool: Any, result: Result[Any]) -> Any:
         self._notes, value = adapter.notes_on(result, tool.return_direct), adapter.acknowledged(result)
@@ -233,14 +237,10 @@ def _is_declared_write(member: Member) -> bool:
     return isinstance(member.tool, WriteTool) and member.tool.is_declared
 
 
-def _id_of_asking(state: Any, call_id: str | None) -> str | None:
+def _last_answer(state: Any) -> AIMessage | None:
     messages = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", state)
-    if not isinstance(messages, list):
-        return None
-    for message in reversed(messages):
-        if isinstance(message, AIMessage):
-            return message.id if any(call["id"] == call_id for call in message.tool_calls) else None
-    return None
+    latest_first = reversed(messages) if isinstance(messages, list) else ()
+    return next((message for message in latest_first if isinstance(message, AIMessage)), None)
 
 
 @cache

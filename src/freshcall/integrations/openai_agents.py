@@ -83,14 +83,20 @@ class Freshcall:
     def tools(self, tools: Iterable[Any]) -> list[Any]:
         """Copies of an agent's function tools that go through the gateway. The others stay as they are."""
         peers: dict[str, _Wrapper] = {}
-        routed = [
-            _Wrapper(self._adapter, it, peers).outer()
-            if isinstance(it, FunctionTool) and not it._is_agent_tool
-            else it
-            for it in tools
-        ]
+        routed = [self._routed(it, peers) if isinstance(it, FunctionTool) else it for it in tools]
         self._adapter.roster.warn_of_typos([wrapper.member for wrapper in peers.values()])
         return routed
+
+    def _routed(self, tool: FunctionTool, peers: dict[str, "_Wrapper"]) -> FunctionTool:
+        if not tool._is_agent_tool:
+            return _Wrapper(self._adapter, tool, peers).outer()
+        policy = self._adapter.roster.declared(tool.qualified_name)
+        if policy.permissions or (isinstance(policy, WritePolicy) and not isinstance(policy, Undeclared)):
+            raise ConfigError(
+                f"{tool.name} is an agent, so its policy would guard nothing. "
+                "Give the policy to that agent's tools, and add this one beside freshcall.tools(...)."
+            )
+        return tool
 
 
 class _Wrapper:

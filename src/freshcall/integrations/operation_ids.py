@@ -4,11 +4,12 @@ import math
 import re
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from msgspec.structs import replace
 
-from freshcall.core.errors import ApprovalPending, OperationRunning, Unfaithful
+from freshcall.core.errors import ApprovalPending, ConfigError, OperationRunning, Unfaithful
 from freshcall.core.hashing import fingerprint, spelled_out
 from freshcall.engine.call import Call
 
@@ -18,6 +19,21 @@ _STILL_THE_SAME_REQUEST = 600.0
 
 _LONG_WORD = re.compile(r"(?=[a-zA-Z-]*\d)[a-zA-Z\d-]{20,}")
 _FEWEST_SYMBOLS = 10
+
+_ENCLOSING: ContextVar[tuple[str, str | None] | None] = ContextVar("freshcall.operation", default=None)
+
+
+@contextmanager
+def only_once(call: Call[Any]) -> Iterator[None]:
+    """Behind two adapters, a write would wait for itself."""
+    this = call.tool.name, call.options.operation_id
+    if call.options.operation_id and _ENCLOSING.get() == this:
+        raise ConfigError(f"{call.tool.name} is behind two of freshcall's adapters; remove one.")
+    token = _ENCLOSING.set(this)
+    try:
+        yield
+    finally:
+        _ENCLOSING.reset(token)
 
 
 def is_unique(call_id: str, tool: str) -> bool:

@@ -129,9 +129,8 @@ class _Validator:
 
     def validate_json(self, text: str, **options: Any) -> Any:
         said = parsed(text)
-        if not isinstance(said, dict):
-            return self.own.validate_json(text, **options)
-        return self.own.validate_json(as_text(adapter.split(self.member, said)[0]), **options)
+        own = adapter.split(self.member, said)[0] if isinstance(said, dict) else said
+        return self.own.validate_json(text if own == said else as_text(own), **options)
 
     def validate_python(self, said: Any, **options: Any) -> Any:
         own = adapter.split(self.member, said)[0] if isinstance(said, dict) else said

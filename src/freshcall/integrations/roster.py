@@ -182,6 +182,9 @@ class Roster:
         if decorated:  # the framework hides its own context already
             policy: Policy = decorated.policy
             return replace(policy, inject=policy.inject.intersection(described.schema.get("properties", ())))
+        return self.declared(name)
+
+    def declared(self, name: str) -> Policy:
         rule = self._inline.rule_for(name) or self._toolbox.config.rule_for(name, self._upstream or PYTHON)
         return rule.policy if rule else Undeclared()
 
