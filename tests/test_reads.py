@@ -383,9 +383,12 @@ class TestPurges:
         gateway.invalidate(upstream="python")
         assert read() == "new"
 
-    def test_both_spellings_of_an_accent_are_one_tag(self, gateway):
-        read = scripted(gateway, "old", "new", depends_on="city:Z\u00fcrich")
-        read(), gateway.invalidate(tag="city:Zu\u0308rich")
+    @pytest.mark.parametrize(
+        ("one", "other"), [("Z\u00fcrich", "Zu\u0308rich"), ("007", "7"), ("10.0", "10"), ("00", "0")]
+    )
+    def test_two_spellings_of_an_accent_or_a_number_are_one_tag(self, gateway, one, other):
+        read = scripted(gateway, "old", "new", depends_on=f"place:{one}")
+        read(), gateway.invalidate(tag=f"place:{other}")
         assert read() == "new"
 
     def test_erasing_a_user_leaves_other_tenants_shared_entries(self, place):

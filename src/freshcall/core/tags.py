@@ -19,6 +19,7 @@ MOST_TAGS = 256
 
 _PLACEHOLDER = r"\{([^{}]*)\}"
 _PATH = r"[\w-]+(?:\.[\w-]+|\[(?:\*|\d{1,9})\])*"
+_IDLE_ZEROS = r"(?<![0-9])0+(?=[0-9])|(?<=[0-9])(?:\.0+)+$"
 _STEP = r"[\w-]+|\*"
 
 Path = tuple[str, ...]
@@ -31,6 +32,8 @@ def normal(tag: str) -> str:
 
         tag = unicodedata.normalize("NFKC", tag)  # macOS and Windows spell an accent differently
     family, _, member = (part.strip() for part in tag.casefold().partition(":"))
+    if "0" in member:  # an origin that parses a number takes "007", "7.0" and 7 as one
+        member = re.sub(_IDLE_ZEROS, "", member)
     if "*" in family or not family:
         return EVERY_TAG
     return f"{family}:*" if "*" in member or not member else f"{family}:{member}"
