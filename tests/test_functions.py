@@ -3,11 +3,12 @@
 import asyncio
 import functools
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 import pytest
 
-from freshcall import ConfigError, Gateway, Refused, ReplayedFailure, acting_as, current_caller
+from freshcall import Caller, ConfigError, Gateway, Refused, ReplayedFailure, acting_as, current_caller
 from freshcall.testing import isolated
 from tests.shop import ANN, BOB, raising
 
@@ -199,6 +200,15 @@ class TestWhoIsCalling:
         whose = Gateway("shop", "memory://", caller=ANN).read(ttl=9, name="whose")(current_caller)
         with ThreadPoolExecutor() as pool, acting_as(BOB), pytest.raises(Refused, match="several users"):
             pool.submit(whose).result()
+
+    def test_a_user_in_a_context_variable_is_not_taken_for_the_default_caller(self):
+        gateway, user = Gateway("shop", "memory://", caller=Caller("local", "me")), ContextVar("user")
+        notes = gateway.read(ttl=9, name="notes")(lambda: f"{user.get()}'s notes")
+        for name in ("ann", "bob"):
+            user.set(name)
+            assert notes() == f"{name}'s notes"
+        with acting_as(BOB):
+            assert [notes.call().status for _ in range(2)] == ["miss", "hit"]
 
     @pytest.mark.parametrize("first", [BOB, None])
     def test_what_a_shared_read_makes_of_a_refusal_is_not_shared(self, gateway, first):

@@ -9,7 +9,7 @@ class DefaultCaller:
     """A thread does not inherit `acting_as`, so among several users it may be working for any of them."""
 
     def __init__(self, caller: Caller) -> None:
-        self._caller = caller
+        self.caller = caller
         self._has_company = False
         self.thread = get_ident()
 
@@ -22,8 +22,8 @@ class DefaultCaller:
                 self._notice(block.caller)
             if self._has_company:
                 return None
-        return self._caller
+        return self.caller
 
     def _notice(self, other: Caller) -> None:
-        if other.user != self._caller.user or other.tenant != self._caller.tenant:
+        if other.user != self.caller.user or other.tenant != self.caller.tenant:
             self._has_company = True

@@ -46,6 +46,10 @@ Observer = Callable[[Call[Any], Flow[Result[Any]]], Flow[Result[Any]]]
 """Wraps the flow of every call, hits included: `result = yield from flow`."""
 
 RETENTION = 30 * 86400.0
+_MAY_NAME_A_USER = (
+    "not keyable: it uses a context variable, which may name a user whom the default caller does not; "
+    "call it within acting_as(...), or set vary=[] if the variable does not decide the result"
+)
 _SWEEP_EVERY = 60.0
 _MOST_RENEWED = 256  # claims, oldest first; a long queue of reads must not delay the pulses of writes
 
@@ -148,6 +152,8 @@ class Engine:
         return flow
 
     def _read(self, call: Read) -> Flow[Result[Any]]:
+        if self._default and call.caller is self._default.caller and call.tool.reads_context:
+            call.unkeyable = _MAY_NAME_A_USER
         try:
             yield from authorize(call, self._authorize)
             return (yield from self.reader.read(call))

@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -109,6 +110,15 @@ class ReadTool(Tool[ReadPolicy]):
         """Taken at first use, when its module has run to the end."""
         is_automatic = self.code is not None and not self.policy.version
         return self.declaration + surroundings_of(self.code) if is_automatic else self.declaration
+
+    @cached_property
+    def reads_context(self) -> bool:
+        """Whether its code uses a context variable that its policy does not account for."""
+        if self.policy.vary is not None or not isinstance(self.parameters, Signature):
+            return False
+        from freshcall.core.reach import reached_from
+
+        return any(type(value) is ContextVar for value in reached_from(self.function))
 
     def rounded(self, arguments: Arguments) -> Arguments:
         buckets = self.policy.bucket

@@ -20,6 +20,7 @@ from freshcall.core.outcomes import Outcome
 from freshcall.core.parameters import Arguments
 from freshcall.core.plain import as_text
 from freshcall.core.policy import Policy, ReadPolicy, Undeclared, WritePolicy
+from freshcall.core.reach import reached_from
 from freshcall.core.surroundings import fingerprint_of_held
 from freshcall.core.versions import bare, version_of
 from freshcall.engine.tool import ReadTool, Tool
@@ -27,7 +28,6 @@ from freshcall.gateway import shown
 from freshcall.gateway.config_file import parse_config
 from freshcall.gateway.facade import Gateway
 from freshcall.gateway.toolbox import PYTHON
-from freshcall.integrations.reach import reached_from
 
 Runner = Callable[[Arguments], Any]
 Policies = Mapping[str, Mapping[str, Any]]
