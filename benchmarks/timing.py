@@ -1,5 +1,6 @@
 """Timing contenders side by side: in turns, so that a busy moment of the machine hits them all."""
 
+import gc
 import statistics
 import time
 
@@ -9,6 +10,7 @@ SLICE = 0.02
 
 def hot(contenders):
     """Microseconds a call in a tight loop: the median of the rounds. Each contender takes a count."""
+    gc.freeze()  # or a full collection of the benchmark's own heap falls to whoever's turn it is
     fastest = {name: min(_seconds(run, 3) for _ in range(3)) / 3 for name, run in contenders.items()}
     counts = {name: max(1, min(int(SLICE / seconds), 20_000)) for name, seconds in fastest.items()}
     samples = {name: [] for name in contenders}
