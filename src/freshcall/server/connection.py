@@ -20,7 +20,8 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         self.transport = cast(asyncio.Transport, _JoiningTransport(transport))
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
+        data = bytes(data)
         self._head_size += len(data)
         super().data_received(_OFFER_OF_HTTP2.sub(b"\r\nignored", data) if b"h2c\r" in data else data)
         if self._head_size > LONGEST_HEAD and not self.transport.is_closing():
