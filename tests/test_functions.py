@@ -125,6 +125,13 @@ class TestOneNameForTwo:
             gateway.read(ttl=9)(Crm().get)
         assert gateway.read(ttl=9, name="crm_get")(Crm().get)
 
+    def test_two_lambdas_are_two_tools(self, gateway, ann):
+        pay = gateway.write()(lambda cents: cents)
+        refund = gateway.write()(lambda cents: -cents)
+        pay.using(operation_id="op")(5)
+        with pytest.raises(Refused, match="another tool"):
+            refund.using(operation_id="op")(5)
+
     @pytest.mark.parametrize("order", [1, -1])
     def test_a_factory_cannot_make_a_write_read_through_another_users_handle(self, gateway, order):
         def tools_for(notes):

@@ -68,6 +68,8 @@ class Toolbox:
             raise ConfigError(
                 f"a {type(function).__name__} is not a named function; pass a function, and name="
             )
+        if name == "<lambda>" and name in self.tools and not has_the_same_code(self[name].function, function):
+            name = f"<lambda> in line {function.__code__.co_firstlineno}"
         policy, place = self._policy(name, upstream or PYTHON, policy)
         is_read = isinstance(policy, ReadPolicy)
         with located(name):
@@ -220,5 +222,4 @@ def _check_kind(function: Callable[..., Any], is_read: bool) -> None:
 
 
 def _origin_of(function: Any) -> str:
-    origin = f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
-    return f"{origin} (line {function.__code__.co_firstlineno})" if origin.endswith("<lambda>") else origin
+    return f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
