@@ -5,6 +5,7 @@ a key of one's own, for results not to keep, for locking and for copying.
 """
 
 import asyncio
+import logging
 import socket
 import tempfile
 import threading
@@ -216,6 +217,7 @@ def verdict(story, kind):
 
 
 def main():
+    logging.disable()  # the caches log the outages that the stories stage
     kinds = [Freshcall, Dogpile, Diskcache, Cachetools, Cashews]
     stories = [other_user, read_after_write, racing_fill, mutated_result, cached_error, repeated_write]
     stories += [stampede, store_down]
