@@ -29,6 +29,13 @@ def test_the_promises_hold(store, weather):
             raise
 
 
+@pytest.mark.parametrize("seed", [18836, 20767], ids=["a catch-up into an outage", "a result over an outage"])
+def test_they_hold_in_rare_schedules(seed):
+    world = World(seed, "memory")
+    world.run()
+    assert world.tally()["end"]
+
+
 def test_the_runs_meet_every_fault_and_outcome():
     tally = sum((World(seed).run().tally() for seed in range(70)), Counter())
     assert not MUST_HAPPEN - set(tally)

@@ -71,6 +71,7 @@ def _retire_previous(lookup: Lookup, fetched: Fetched, packed: bytes | None) -> 
     previous = lookup.previous
     if (
         not previous
+        or previous.observation.packed is None  # it only notes an outage
         or previous.observation.packed == packed
         or lookup.cache.is_outdated(lookup.call, previous)
     ):

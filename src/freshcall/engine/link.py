@@ -102,7 +102,8 @@ class Link:
     def be_current(self, monotonic: float, wall: float) -> Flow[None]:
         """For a read that began at these times. A crowd that finds the lease over shares one round trip."""
         asked, thread, ended = self._catching_up
-        if monotonic < asked + LEASE and not ended.is_set and not self.is_current(monotonic, wall):
+        is_under_way = monotonic < asked + LEASE and not (ended.is_set or self.down)
+        if is_under_way and not self.is_current(monotonic, wall):
             yield Wait(ended, _LONGEST_SHARED_WAIT, thread)
         if self.is_current(monotonic, wall):
             return
