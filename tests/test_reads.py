@@ -401,3 +401,14 @@ class TestPurges:
     def test_an_argument_cannot_pass_for_the_result(self, gateway):
         with pytest.raises(ConfigError, match="not the argument"):
             gateway.write(name="grade", changes="grade:{result}")(lambda result: None)
+
+
+def test_tools_without_a_policy_are_never_reused(gateway):
+    stock, basket = {"kettle": 5}, []
+    look_up = gateway.add(lambda sku: stock[sku], name="look_up")
+    add_item = gateway.add(lambda sku: basket.append(sku), name="add_item")
+    assert look_up("kettle") == 5
+    stock["kettle"] = 4
+    assert look_up("kettle") == 4
+    add_item("kettle"), add_item("kettle")
+    assert basket == ["kettle"] * 2
