@@ -61,7 +61,6 @@ def _was_retried(error: BaseException) -> bool:
 
 
 def _frames(answer: object) -> Iterator[FrameType]:
-    step = getattr(answer, "__traceback__", None)
-    while step:
-        yield step.tb_frame
-        step = step.tb_next
+    from traceback import walk_tb  # kept out of start-up
+
+    return (frame for frame, _ in walk_tb(getattr(answer, "__traceback__", None)))

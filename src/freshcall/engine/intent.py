@@ -107,8 +107,9 @@ class Intent:
 
 
 def _is_id(given: object) -> bool:
-    is_text = isinstance(given, str) and given == given.encode(errors="ignore").decode()
-    return is_text and bool(str(given).strip()) and len(str(given)) <= LONGEST_ID
+    if not (isinstance(given, str) and given.strip() and len(given) <= LONGEST_ID):
+        return False
+    return given == given.encode(errors="ignore").decode()  # no lone surrogate
 
 
 def new_operation_id() -> str:

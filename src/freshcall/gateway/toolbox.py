@@ -80,11 +80,11 @@ class Toolbox:
         details: dict[str, Any] = {
             "version": version_of(function),
             "description": inspect.getdoc(function) or "",
+            "code": function,
         }
         home = self.home_of(function, is_read)
         if is_read:
             home = self._home_of_read(function, home, policy, self.tools.get(name))
-        details["code"] = function
         with located(*place):
             return self._add(
                 name, function, signature, policy, upstream or PYTHON, dialect=dialect, home=home, **details
